@@ -1,0 +1,1 @@
+"""Drivers: what the protocol does next."""

@@ -1,0 +1,142 @@
+"""Tools as data: what one is, what it returned, and the record of a finished call."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from ._fields import one_of, seconds, tuple_of
+from ._messages import Attachment, Json, Message, Part, Status, Text, ToolCall, as_prompts
+from ._outcomes import NO_USAGE, Finish, Usage
+from ._plain import clean_text, plain, plain_object
+
+
+def _schema(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {"type": "object", "properties": {}} if parameters is None else plain_object(parameters)
+
+
+@frozen
+class ToolSpec:
+    """A tool as the machine and the model see it.
+
+    Attributes:
+        parameters: A JSON Schema for the arguments.
+        approval: Each call waits for a decision.
+        idempotent: A call may be run again after a crash.
+        eager: A call may start while the reply still streams.
+        timeout: Seconds after which a call is `interrupted`.
+    """
+
+    name: str = field(converter=clean_text)
+    description: str = field(default="", converter=clean_text)
+    parameters: dict[str, Any] = field(default=None, converter=_schema, hash=False)
+    approval: bool = False
+    idempotent: bool = False
+    eager: bool = False
+    timeout: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if not self.name:
+            raise ValueError("a tool needs a name")
+        if self.timeout is not None and not 0 < self.timeout < math.inf:
+            raise ValueError(f"tool {self.name!r}: timeout must be seconds above 0, or None")
+
+
+def as_specs(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
+    """Return `tools` as a tuple, refusing two with one name."""
+    specs = tuple_of(ToolSpec, tools)
+    names: set[str] = set()
+    for spec in specs:
+        if spec.name in names:
+            raise ValueError(f"two tools are named {spec.name!r}; rename one")
+        names.add(spec.name)
+    return specs
+
+
+_CONTENT = (Text, Json, Attachment)
+
+
+def _output(value: object) -> Any:
+    if isinstance(value, _CONTENT):
+        return value
+    if isinstance(value, (list, tuple)) and any(isinstance(item, _CONTENT) for item in value):
+        return [item if isinstance(item, _CONTENT) else plain(item) for item in value]
+    return plain(value)
+
+
+def _part(value: Any) -> Part:
+    if isinstance(value, _CONTENT):
+        return value
+    return Text(value) if isinstance(value, str) else Json(value)
+
+
+@frozen
+class ToolOutput:
+    """What a tool returned.
+
+    Attributes:
+        value: Anything, kept as plain JSON; or an attachment, or a list that mixes them in.
+        metadata: For the host, merged into the run's.
+        usage: Tokens that the tool spent, which count toward the run's.
+        messages: Appended after the turn's results.
+        control: Ends the run, if the status is `success`: `Finish("value", value=...)`,
+            `Finish("handoff", value=name)` or `Finish("tool_error", error=...)`.
+        traceback: For the host, where the tool raised.
+    """
+
+    value: Any = field(converter=_output, hash=False)
+    status: Status = field(default="success", validator=one_of(Status))
+    metadata: dict[str, Any] = field(default=None, kw_only=True, converter=plain_object, hash=False)
+    usage: Usage = field(default=NO_USAGE, kw_only=True)
+    messages: tuple[Message, ...] = field(default=(), kw_only=True, converter=as_prompts)
+    control: Finish | None = field(default=None, kw_only=True)
+    traceback: str = field(default="", kw_only=True, converter=clean_text, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self.control is not None and (
+            not isinstance(self.control, Finish)
+            or self.control.outcome not in ("value", "handoff", "tool_error")
+        ):
+            raise ValueError("a tool's control is a Finish with value, handoff or tool_error")
+        if not isinstance(self.usage, Usage):
+            raise TypeError(f"ToolOutput.usage must be a Usage, not {type(self.usage).__name__}")
+        if self.messages and any(message.covers for message in self.messages):
+            raise ValueError("a tool's messages cannot cover others; summarise through advice")
+
+    @property
+    def content(self) -> tuple[Part, ...]:
+        """The value as parts: a string is `Text`, other data `Json`, and attachments keep order."""
+        value = self.value
+        if isinstance(value, list) and any(isinstance(item, _CONTENT) for item in value):
+            return tuple(map(_part, value))
+        return (_part(value),)
+
+
+def as_duration(value: float) -> float:
+    """Return `value` as seconds, or 0 where it makes no sense."""
+    return seconds(value) or 0.0
+
+
+def _records(records: "Iterable[CallRecord]") -> "tuple[CallRecord, ...]":
+    return tuple(records)
+
+
+@frozen
+class CallRecord:
+    """A finished call with its whole output. `children` are the calls a driver made of it."""
+
+    call: ToolCall
+    output: ToolOutput
+    duration: float = field(default=0.0, kw_only=True, converter=as_duration)
+    children: "tuple[CallRecord, ...]" = field(default=(), kw_only=True, converter=_records)
+
+    @property
+    def status(self) -> Status:
+        """The output's status."""
+        return self.output.status
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The output's metadata."""
+        return self.output.metadata

@@ -1,0 +1,127 @@
+"""Effects: what the machine asks a shell to do."""
+
+from collections.abc import Iterable
+from typing import Any, Generic, Literal, TypeAlias
+
+from attrs import field, frozen
+from typing_extensions import TypeVar
+
+from ._calls import CallRecord
+from ._history import History, as_history
+from ._messages import ToolCall
+from ._model import ModelRequest
+from ._outcomes import NO_USAGE, NOT_FAILURES, ModelError, Outcome, RunError, Usage
+
+T = TypeVar("T", covariant=True, default=Any)
+
+ConsultKind: TypeAlias = Literal["before_turn", "before_completion", "context_overflow"]
+
+
+class Effect:
+    """Base of all effects. A later release adds a kind only behind a setting."""
+
+    __slots__ = ()
+
+
+@frozen
+class CallModel(Effect):
+    """Ask a model. Answer with any `ModelStreamed`, then `ModelReplied` or `ModelFailed`."""
+
+    id: str
+    request: ModelRequest
+
+
+@frozen
+class RunTool(Effect):
+    """Run a tool on checked arguments, and answer with `ToolReturned`.
+
+    `key` is unique to the call and the same after any recovery. The shell keeps the clock: past
+    `timeout` seconds it answers with the status `interrupted`.
+    """
+
+    id: str
+    call: ToolCall
+    arguments: dict[str, Any] = field(hash=False)
+    key: str = field(default="", kw_only=True)
+    timeout: float | None = field(default=None, kw_only=True)
+
+
+@frozen
+class AskApproval(Effect):
+    """Ask whether a call may run, and answer with `Decided`."""
+
+    id: str
+    call: ToolCall
+
+
+@frozen
+class Wait(Effect):
+    """Sleep, and answer with `Elapsed`."""
+
+    id: str
+    seconds: float
+
+
+@frozen
+class Consult(Effect):
+    """Ask the host for advice, and answer with `Advised`."""
+
+    id: str
+    kind: ConsultKind
+
+
+@frozen
+class Abort(Effect):
+    """Stop work on the effect `id`. Any answer to it will be ignored."""
+
+    id: str
+
+
+OpenEffect: TypeAlias = CallModel | RunTool | AskApproval | Wait | Consult
+
+
+def _calls(calls: Iterable[CallRecord]) -> tuple[CallRecord, ...]:
+    return tuple(calls)
+
+
+def _pending(effects: Iterable[OpenEffect]) -> tuple[OpenEffect, ...]:
+    return tuple(effects)
+
+
+@frozen
+class RunResult(Generic[T]):
+    """How a run ended.
+
+    Attributes:
+        value: The structured answer, a tool's finishing value, or the name in a handoff.
+        history: The whole conversation; the next run can start from it unless this one paused.
+        calls: This run's calls in order, each followed by its children.
+        metadata: From `Start`, then each tool's, merged in call order.
+        pending: What a paused run waits for.
+        snapshot: What resumes a paused run.
+        conversation: The id under which a store keeps the run.
+    """
+
+    outcome: Outcome
+    text: str = field(default="", kw_only=True)
+    value: T = field(default=None, kw_only=True)
+    error: ModelError | RunError | None = field(default=None, kw_only=True)
+    history: History = field(default=History(), kw_only=True, converter=as_history, repr=False)
+    calls: tuple[CallRecord, ...] = field(default=(), kw_only=True, converter=_calls, repr=False)
+    usage: Usage = field(default=NO_USAGE, kw_only=True)
+    metadata: dict[str, Any] = field(factory=dict, kw_only=True)
+    pending: tuple[OpenEffect, ...] = field(default=(), kw_only=True, converter=_pending)
+    snapshot: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
+    conversation: str | None = field(default=None, kw_only=True)
+
+    @property
+    def failed(self) -> bool:
+        """Whether the outcome is a failure; being cancelled or paused is none."""
+        return self.outcome not in NOT_FAILURES
+
+
+@frozen
+class Done(Effect):
+    """The run is over. It comes once, and last."""
+
+    result: RunResult

@@ -1,0 +1,163 @@
+"""Inputs: what a shell tells the machine."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+from attrs import field, frozen
+from attrs.validators import instance_of
+
+from ._calls import ToolOutput, ToolSpec, as_duration, as_specs
+from ._events import Delta
+from ._fields import one_of
+from ._history import History, as_history, check_history
+from ._messages import Message, Prompt, as_prompt, as_prompts
+from ._model import ModelReply, Settings
+from ._outcomes import NO_USAGE, ModelError, Usage
+from ._plain import clean_text, plain_object
+
+Decision: TypeAlias = Literal["approve", "approve_always", "reject"]
+
+
+def _prompt(prompt: Prompt | None) -> Message | None:
+    return None if prompt is None else _said(prompt)
+
+
+def _said(content: Prompt) -> Message:
+    if (message := as_prompt(content)).covers:
+        raise ValueError("a prompt or steering cannot cover other messages; use advice for that")
+    return message
+
+
+@frozen
+class Start:
+    """Begin the run; a prompt of `None` goes on from the history.
+
+    Effect ids, idempotency keys and jitter derive from `run_id`, so give each run its own.
+    """
+
+    prompt: Message | None = field(converter=_prompt)
+    run_id: str = field(default="run", kw_only=True, converter=clean_text)
+    metadata: dict[str, Any] = field(default=None, kw_only=True, converter=plain_object, hash=False)
+
+
+@frozen
+class Steer:
+    """Add a user message at the next checkpoint."""
+
+    content: Message = field(converter=_said)
+
+
+@frozen
+class Cancel:
+    """End the run now, or once this turn's reply and calls are finished."""
+
+    after_turn: bool = False
+
+
+def _ids(ids: Iterable[str]) -> tuple[str, ...]:
+    return tuple(ids)
+
+
+@frozen
+class Recover:
+    """Work in flight was lost, apart from the calls whose `RunTool` ids are in `alive`."""
+
+    alive: tuple[str, ...] = field(default=(), kw_only=True, converter=_ids)
+
+
+@frozen
+class ModelStreamed:
+    """A piece of the reply to `CallModel`, or one of its parts once that is complete."""
+
+    id: str
+    delta: Delta
+
+
+@frozen
+class ModelReplied:
+    """The whole reply to `CallModel`."""
+
+    id: str
+    reply: ModelReply = field(validator=instance_of(ModelReply))
+
+
+@frozen
+class ModelFailed:
+    """`CallModel` got no whole reply."""
+
+    id: str
+    error: ModelError = field(validator=instance_of(ModelError))
+
+
+@frozen
+class ToolReturned:
+    """The answer to `RunTool`, after `duration` seconds."""
+
+    id: str
+    output: ToolOutput = field(validator=instance_of(ToolOutput))
+    duration: float = field(default=0.0, converter=as_duration)
+
+
+@frozen
+class Decided:
+    """The answer to `AskApproval`. The model is told the reason for a rejection."""
+
+    id: str
+    decision: Decision = field(validator=one_of(Decision))
+    reason: str = field(default="", converter=clean_text)
+
+
+@frozen
+class Elapsed:
+    """The answer to `Wait`."""
+
+    id: str
+
+
+def _tools(tools: Iterable[ToolSpec] | None) -> tuple[ToolSpec, ...] | None:
+    return None if tools is None else as_specs(tools)
+
+
+def _system(text: str | None) -> str | None:
+    return None if text is None else clean_text(text)
+
+
+def _messages(messages: Iterable[Message] | None) -> History | None:
+    if messages is None:
+        return None
+    check_history(history := as_history(messages))
+    return history
+
+
+@frozen(kw_only=True)
+class Overrides:
+    """What to use in place of the config's, or the history, for the next request alone.
+
+    That request's retries use them too, and its calls are checked against `tools`.
+    """
+
+    model: str | None = None
+    tools: tuple[ToolSpec, ...] | None = field(default=None, converter=_tools)
+    system: str | None = field(default=None, converter=_system)
+    settings: Settings | None = None
+    messages: History | None = field(default=None, converter=_messages)
+
+
+def _overrides(value: Overrides | Mapping[str, Any] | None) -> Overrides | None:
+    return value if isinstance(value, Overrides | None) else Overrides(**value)
+
+
+@frozen
+class Advised:
+    """The answer to `Consult`: messages to append, overrides, and the tokens spent on advising."""
+
+    id: str
+    messages: tuple[Message, ...] = field(default=(), converter=as_prompts)
+    overrides: Overrides | None = field(default=None, converter=_overrides)
+    usage: Usage = field(default=NO_USAGE, kw_only=True, validator=instance_of(Usage))
+
+
+Answer: TypeAlias = (
+    ModelStreamed | ModelReplied | ModelFailed | ToolReturned | Decided | Elapsed | Advised
+)
+Input: TypeAlias = Start | Steer | Cancel | Recover | Answer

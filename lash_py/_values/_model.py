@@ -1,0 +1,136 @@
+"""What is asked of a model, and what it answers."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+from attrs import field, fields, frozen
+
+from ._calls import ToolSpec
+from ._fields import at_least, one_of
+from ._history import History, as_history
+from ._messages import Part, ToolCall, ToolResult, as_parts, read_text
+from ._outcomes import NO_USAGE, Usage
+from ._plain import clean_text, plain, plain_object
+
+Stop: TypeAlias = Literal["end", "length", "blocked", "malformed", "unfinished"]
+OutputFormat: TypeAlias = Literal["none", "json_schema", "openai_strict", "anthropic_strict"]
+
+
+@frozen
+class ResponseFormat:
+    """Ask for an answer in JSON that fits `schema`, by the provider's own means."""
+
+    schema: dict[str, Any] = field(converter=plain_object, hash=False)
+    name: str = field(default="response", kw_only=True)
+    strict: bool = field(default=False, kw_only=True)
+
+
+def _strings(value: str | Iterable[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)
+
+
+def _hosted(tools: Iterable[str | Mapping[str, Any]]) -> tuple[str | dict[str, Any], ...]:
+    return (tools,) if isinstance(tools, str) else tuple(map(plain, tools))
+
+
+@frozen(kw_only=True)
+class Settings:
+    """How to ask. Nothing is sent unless set.
+
+    Attributes:
+        stop: Sequences that end the reply.
+        tool_choice: `auto`, `none`, `required` or a tool's name, on every turn.
+        first_tool_choice: The same, for a run's first turn only.
+        parallel_calls: Whether one reply may hold several calls.
+        reasoning: An effort (`none`, `low`, `medium`, `high`, ...) or a budget in tokens.
+        hosted_tools: Tools that the provider runs: `web_search`, `code_execution`,
+            `image_generation`, or a declaration in the provider's own form.
+        extra: Merged into the request body as it is.
+    """
+
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = field(default=None, validator=at_least(1))
+    stop: tuple[str, ...] = field(default=(), converter=_strings)
+    seed: int | None = None
+    tool_choice: str | None = None
+    first_tool_choice: str | None = None
+    parallel_calls: bool | None = None
+    reasoning: str | int | None = None
+    response_format: ResponseFormat | None = None
+    hosted_tools: tuple[str | dict[str, Any], ...] = field(
+        default=(), converter=_hosted, hash=False
+    )
+    extra: dict[str, Any] = field(default=None, converter=plain_object, hash=False)
+
+    def __repr__(self) -> str:
+        values = ((f.name, getattr(self, f.name)) for f in fields(Settings))
+        return f"Settings({', '.join(f'{k}={v!r}' for k, v in values if v not in (None, (), {}))})"
+
+
+NO_SETTINGS = Settings()
+
+
+@frozen
+class ModelInfo:
+    """A model's name and what it can do, as plain data for drivers and advisors.
+
+    Attributes:
+        tools: It calls tools.
+        forced_tool: It takes a `tool_choice` that forces a call.
+        output_format: The kind of schema that its `response_format` takes, if any.
+        output_with_tools: It takes a `response_format` and tools in one request.
+        audio: It takes audio attachments.
+    """
+
+    name: str
+    tools: bool = field(default=True, kw_only=True)
+    forced_tool: bool = field(default=True, kw_only=True)
+    output_format: OutputFormat = field(
+        default="none", kw_only=True, validator=one_of(OutputFormat)
+    )
+    output_with_tools: bool = field(default=True, kw_only=True)
+    audio: bool = field(default=False, kw_only=True)
+
+
+def _tools(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
+    return tuple(tools)
+
+
+@frozen
+class ModelRequest:
+    """One request. `model` is a name for the shell to look up, and `messages` is a view."""
+
+    model: str = ""
+    system: str = field(default="", converter=clean_text)
+    messages: History = field(default=History(), converter=as_history)
+    tools: tuple[ToolSpec, ...] = field(default=(), converter=_tools)
+    settings: Settings = NO_SETTINGS
+
+
+@frozen
+class ModelReply:
+    """A whole reply, with its parts in the model's order.
+
+    `stop` is `end`, `length` (cut off at the token limit), `blocked`, `malformed`, or
+    `unfinished` where the provider asks to be called again.
+    """
+
+    parts: tuple[Part, ...] = field(converter=as_parts)
+    stop: Stop = field(default="end", validator=one_of(Stop))
+    usage: Usage = field(default=NO_USAGE, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        for part in self.parts:
+            if isinstance(part, ToolResult):
+                raise ValueError("a reply cannot hold a ToolResult; keep a hosted tool's as Opaque")
+
+    @property
+    def text(self) -> str:
+        """The text as a person would read it: passages joined by blank lines."""
+        return read_text(self.parts)
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        """The tool calls, in order."""
+        return tuple([part for part in self.parts if isinstance(part, ToolCall)])
