@@ -66,6 +66,7 @@ from ._values._messages import (
 from ._values._model import ModelInfo, ModelReply, ModelRequest, ResponseFormat, Settings
 from ._values._outcomes import Finish, ModelError, RunError, Usage
 from ._values._plain import parse_json
+from ._values._schema import Schema
 
 if TYPE_CHECKING:
     pass
@@ -121,6 +122,7 @@ __all__ = [
     "RunResult",
     "RunStarted",
     "RunTool",
+    "Schema",
     "Settings",
     "Start",
     "Steer",
