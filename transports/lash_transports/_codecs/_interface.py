@@ -1,0 +1,63 @@
+"""What a codec is to its callers. Anything of this shape can stand in for one."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from attrs import field, frozen, validators
+
+from lash_py import Delta, ModelError, ModelReply, ModelRequest
+
+
+class UnsupportedError(ValueError):
+    """A request holds a setting or attachment that the wire or model cannot carry."""
+
+
+@frozen
+class HttpRequest:
+    """What to POST. `path` follows the base URL, and `headers` hold no credentials."""
+
+    path: str
+    headers: dict[str, str] = field(hash=False)
+    body: bytes = field(repr=lambda body: f"<{len(body)} bytes>")
+
+
+@frozen(kw_only=True)
+class Limits:
+    """Past any of these, a reply is a `ModelError` of kind `limit`.
+
+    Attributes:
+        reply_bytes: The size of a reply's content, and of any one event or unstreamed body.
+        depth: How deeply the provider's JSON may nest.
+        calls: The tool calls in one reply.
+    """
+
+    reply_bytes: int = field(default=64 << 20, validator=validators.ge(1))
+    depth: int = field(default=200, validator=validators.ge(1))
+    calls: int = field(default=512, validator=validators.ge(0))
+
+
+class Decoder(Protocol):
+    """Reads one response. No method raises, whatever the response holds."""
+
+    @property
+    def failed(self) -> bool:
+        """Whether the outcome is certain to be an error, so that reading can stop."""
+
+    def feed(self, chunk: bytes, /) -> list[Delta]:
+        """Take the next bytes of the body, split anywhere, and return the deltas they complete."""
+
+    def feed_event(self, event: object, /) -> list[Delta]:
+        """Take the next event of a stream, as a mapping or an SDK's object."""
+
+    def close(self) -> ModelReply | ModelError:
+        """Return the outcome, once the body has ended."""
+
+
+class Codec(Protocol):
+    """Turns requests into bytes and bytes into replies, without IO."""
+
+    def encode(self, request: ModelRequest, /) -> HttpRequest:
+        """Return the HTTP request, or raise `UnsupportedError`."""
+
+    def decoder(self, status: int, headers: Mapping[str, str], /) -> Decoder:
+        """Return a decoder for the response that began with this status and these headers."""
