@@ -69,10 +69,12 @@ from ._values._plain import parse_json
 from ._values._schema import Schema
 
 if TYPE_CHECKING:
-    pass
+    from ._tools._types import TypeSchema
 
 # Loaded on first use, so that `import lash_py` brings no event loop, HTTP client or database.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "TypeSchema": "._tools._types",
+}
 
 __all__ = [
     "Abort",
@@ -139,6 +141,7 @@ __all__ = [
     "ToolSpec",
     "TurnEnded",
     "TurnStarted",
+    "TypeSchema",
     "Usage",
     "UsageUpdated",
     "Wait",
