@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: demo test lint
+.PHONY: demo test test-services lint
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/inventory.py $(MODEL)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
+
+test-services: $(VENV)/.dev
+	scripts/with-services $(BIN)/pytest -q -m service
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
