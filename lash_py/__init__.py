@@ -3,6 +3,19 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from ._machine._config import Config
+from ._machine._driver import (
+    AppendEvents,
+    Checkpoint,
+    Context,
+    Driver,
+    DriverAction,
+    Emit,
+    Remember,
+    StartModel,
+    StartTools,
+)
+from ._machine._machine import Machine, ProtocolError
 from ._stores._store import Conflict, Store, Stored, StoreError
 from ._values._calls import CallRecord, ToolOutput, ToolSpec
 from ._values._effects import (
@@ -69,10 +82,21 @@ from ._values._plain import parse_json
 from ._values._schema import Schema
 
 if TYPE_CHECKING:
+    from ._history._repair import Repair, repair
+    from ._history._window import estimate_tokens, safe_cuts, window
+    from ._stores._postgres import PostgresStore
+    from ._stores._sqlite import SqliteStore
     from ._tools._types import TypeSchema
 
 # Loaded on first use, so that `import lash_py` brings no event loop, HTTP client or database.
 _LAZY: dict[str, str] = {
+    "repair": "._history._repair",
+    "Repair": "._history._repair",
+    "safe_cuts": "._history._window",
+    "window": "._history._window",
+    "estimate_tokens": "._history._window",
+    "PostgresStore": "._stores._postgres",
+    "SqliteStore": "._stores._sqlite",
     "TypeSchema": "._tools._types",
 }
 
@@ -80,6 +104,7 @@ __all__ = [
     "Abort",
     "Advised",
     "AlwaysApproved",
+    "AppendEvents",
     "ArgumentsDelta",
     "AskApproval",
     "Attachment",
@@ -87,13 +112,19 @@ __all__ = [
     "CallRecord",
     "CallUpdated",
     "Cancel",
+    "Checkpoint",
+    "Config",
     "Conflict",
     "Consult",
+    "Context",
     "Decided",
     "Delta",
     "Done",
+    "Driver",
+    "DriverAction",
     "Effect",
     "Elapsed",
+    "Emit",
     "Event",
     "Finish",
     "FormatError",
@@ -101,6 +132,7 @@ __all__ = [
     "HistoryError",
     "Input",
     "Json",
+    "Machine",
     "Message",
     "ModelError",
     "ModelFailed",
@@ -113,9 +145,13 @@ __all__ = [
     "Overrides",
     "Part",
     "PassageEnded",
+    "PostgresStore",
+    "ProtocolError",
     "Reasoning",
     "ReasoningDelta",
     "Recover",
+    "Remember",
+    "Repair",
     "Replay",
     "ResponseFormat",
     "Retrying",
@@ -126,7 +162,10 @@ __all__ = [
     "RunTool",
     "Schema",
     "Settings",
+    "SqliteStore",
     "Start",
+    "StartModel",
+    "StartTools",
     "Steer",
     "Store",
     "StoreError",
@@ -147,9 +186,13 @@ __all__ = [
     "Wait",
     "Withdrawn",
     "check_history",
+    "estimate_tokens",
     "from_json",
     "parse_json",
+    "repair",
+    "safe_cuts",
     "to_json",
+    "window",
 ]
 
 if not TYPE_CHECKING:  # A checker that saw this would accept any misspelt name.
