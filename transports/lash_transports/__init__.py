@@ -1,1 +1,41 @@
 """Provider wires, HTTP and MCP."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from ._codecs import Codec, Decoder, HttpRequest, Limits, Quirks, UnsupportedError, codec
+from ._providers import PROVIDERS, Provider
+
+if TYPE_CHECKING:
+    from ._http import HttpModel, model
+
+# Loaded on first use, so that a host that only wants codecs loads no HTTP client.
+_LAZY = {
+    "HttpModel": "._http",
+    "model": "._http",
+}
+
+__all__ = [
+    "PROVIDERS",
+    "Codec",
+    "Decoder",
+    "HttpModel",
+    "HttpRequest",
+    "Limits",
+    "Provider",
+    "Quirks",
+    "UnsupportedError",
+    "codec",
+    "model",
+]
+
+if not TYPE_CHECKING:  # A checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'lash_transports' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(_LAZY[name], __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,155 @@
+"""The provider table: where each one is, how it takes a key, and how it differs from its wire."""
+
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from ._codecs import Quirks
+
+
+@frozen
+class Provider:
+    """One row of `PROVIDERS`. Change a row with `attrs.evolve`, or pass your own to `HttpModel`.
+
+    Attributes:
+        base_url: As the official SDK takes it.
+        url_variable: The environment variable that replaces `base_url`.
+        path: Added to a base URL that has no path.
+        keys: The environment variables that may hold the key, each with the header that carries
+            it. The first header also carries an `api_key=`. `authorization` means a bearer token.
+        needs_key: Whether `base_url` refuses requests without a key.
+        abilities: `ModelInfo` fields by a pattern that is searched for in the model's name.
+            Later entries win.
+    """
+
+    wire: str
+    base_url: str = ""
+    url_variable: str = field(default="", kw_only=True)
+    path: str = field(default="", kw_only=True)
+    keys: dict[str, str] = field(factory=dict, kw_only=True, hash=False)
+    needs_key: bool = field(default=True, kw_only=True)
+    quirks: Quirks = field(default=Quirks(), kw_only=True)
+    abilities: dict[str, dict[str, Any]] = field(factory=dict, kw_only=True, hash=False)
+
+
+_MAX_TOKENS = {"max_completion_tokens": "max_tokens"}
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_OPENAI = Provider(
+    "openai-responses",
+    "https://api.openai.com/v1",
+    url_variable="OPENAI_BASE_URL",
+    keys={"OPENAI_API_KEY": "authorization"},
+    abilities={
+        "": {"output_format": "openai_strict"},
+        r"^(ft:)?(gpt-3|gpt-4($|-)|gpt-4o-2024-05|chatgpt-|o1-(mini|preview))": {
+            "output_format": "none"
+        },
+    },
+)
+_OPENAI_CHAT = evolve(
+    _OPENAI,
+    wire="openai-chat",
+    abilities={**_OPENAI.abilities, "audio": {"audio": True, "output_format": "none"}},
+)
+
+
+def _local(
+    name: str, port: int, url_variable: str, quirks: Quirks, *, unforced: str = "gpt-oss"
+) -> Provider:
+    """Return the row of a server that people run themselves. `unforced` models ignore a choice."""
+    return Provider(
+        "openai-chat",
+        f"http://127.0.0.1:{port}/v1",
+        url_variable=url_variable,
+        path="/v1",
+        keys={f"{name}_API_KEY": "authorization"},
+        needs_key=False,
+        quirks=quirks,
+        # These hold the whole reply to the schema, which leaves no room for a call.
+        abilities={
+            "": {"output_format": "json_schema", "output_with_tools": False},
+            unforced: {"forced_tool": False},
+        },
+    )
+
+
+PROVIDERS: dict[str, Provider] = {
+    "openai": _OPENAI,
+    "openai-chat": _OPENAI_CHAT,
+    "anthropic": Provider(
+        "anthropic",
+        "https://api.anthropic.com",
+        url_variable="ANTHROPIC_BASE_URL",
+        keys={"ANTHROPIC_API_KEY": "x-api-key", "ANTHROPIC_AUTH_TOKEN": "authorization"},
+        abilities={r"claude-[a-z]+-(4-[5-9]|[5-9])\b": {"output_format": "anthropic_strict"}},
+    ),
+    "gemini": Provider(
+        "gemini",
+        "https://generativelanguage.googleapis.com",
+        url_variable="GOOGLE_GEMINI_BASE_URL",
+        keys={"GOOGLE_API_KEY": "x-goog-api-key", "GEMINI_API_KEY": "x-goog-api-key"},
+        abilities={"gemini": {"output_format": "json_schema", "audio": True}},
+    ),
+    "azure": Provider(
+        "openai-chat",
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        path="/openai/v1",
+        keys={"AZURE_OPENAI_API_KEY": "api-key", "AZURE_OPENAI_AD_TOKEN": "authorization"},
+        # A deployment may have any name, so only one that names its model is trusted.
+        abilities={
+            r"^(gpt-(4o|4\.1|[5-9])|o[34])(?!.*audio)": {"output_format": "openai_strict"},
+            "audio": {"audio": True},
+        },
+    ),
+    "openrouter": Provider(
+        "openai-chat",
+        "https://openrouter.ai/api/v1",
+        url_variable="OPENROUTER_BASE_URL",
+        keys={"OPENROUTER_API_KEY": "authorization"},
+        quirks=Quirks(reasoning_style="either"),
+        abilities={
+            r"^openai/(gpt-(4o|4\.1|[5-9])|o[34])(?!.*audio)": {"output_format": "openai_strict"},
+            r"^google/gemini|audio": {"audio": True},
+            r"^anthropic/claude-((opus|sonnet)-5\.5|fable-5\.[1-9])": {"forced_tool": False},
+        },
+    ),
+    "groq": Provider(
+        "openai-chat",
+        "https://api.groq.com/openai/v1",
+        url_variable="GROQ_BASE_URL",
+        path="/openai/v1",
+        keys={"GROQ_API_KEY": "authorization"},
+        quirks=Quirks(media=_IMAGES, output_with_tools=False),
+        abilities={"gpt-oss": {"output_format": "openai_strict"}},
+    ),
+    "mistral": Provider(
+        "openai-chat",
+        "https://api.mistral.ai/v1",
+        url_variable="MISTRAL_BASE_URL",
+        path="/v1",
+        keys={"MISTRAL_API_KEY": "authorization"},
+        quirks=Quirks(
+            renamed={**_MAX_TOKENS, "seed": "random_seed"},
+            media=_IMAGES,
+            id_length=9,
+            late_system=False,
+            user_after_tool=False,
+            trailing_assistant=False,
+            stream_usage=False,
+        ),
+        abilities={"": {"output_format": "json_schema", "output_with_tools": False}},
+    ),
+    "deepseek": Provider(
+        "openai-chat",
+        "https://api.deepseek.com",
+        url_variable="DEEPSEEK_BASE_URL",
+        keys={"DEEPSEEK_API_KEY": "authorization"},
+        quirks=Quirks(renamed=_MAX_TOKENS, media=(), reasoning_field="reasoning_content"),
+        abilities={"": {"forced_tool": False}, "deepseek-chat": {"forced_tool": True}},
+    ),
+    "ollama": _local(
+        "OLLAMA", 11434, "OLLAMA_HOST", Quirks(renamed=_MAX_TOKENS, media=_IMAGES), unforced="."
+    ),
+    "vllm": _local("VLLM", 8000, "VLLM_BASE_URL", Quirks(late_system=False)),
+    "llamacpp": _local("LLAMA", 8080, "LLAMACPP_BASE_URL", Quirks(late_system=False)),
+}
