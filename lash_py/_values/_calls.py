@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from attrs import field, frozen
@@ -10,9 +11,10 @@ from ._fields import one_of, seconds, tuple_of
 from ._messages import Attachment, Json, Message, Part, Status, Text, ToolCall, as_prompts
 from ._outcomes import NO_USAGE, Finish, Usage
 from ._plain import clean_text, plain, plain_object
+from ._schema import Schema
 
 
-def _schema(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+def _parameters(parameters: Mapping[str, Any] | None) -> dict[str, Any]:
     return {"type": "object", "properties": {}} if parameters is None else plain_object(parameters)
 
 
@@ -30,7 +32,7 @@ class ToolSpec:
 
     name: str = field(converter=clean_text)
     description: str = field(default="", converter=clean_text)
-    parameters: dict[str, Any] = field(default=None, converter=_schema, hash=False)
+    parameters: dict[str, Any] = field(default=None, converter=_parameters, hash=False)
     approval: bool = False
     idempotent: bool = False
     eager: bool = False
@@ -41,6 +43,10 @@ class ToolSpec:
             raise ValueError("a tool needs a name")
         if self.timeout is not None and not 0 < self.timeout < math.inf:
             raise ValueError(f"tool {self.name!r}: timeout must be seconds above 0, or None")
+
+    @cached_property
+    def _schema(self) -> Schema:
+        return Schema(self.parameters)
 
 
 def as_specs(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:

@@ -39,8 +39,8 @@ def to_json(value: object) -> Any:
     kind: Any = type(value)
     if value is None or kind is bool:
         return value
-    if _CLASSES.get(kind.__name__) is kind:
-        form = {TAG: kind.__name__}
+    if kind is _CLASSES.get(name := kind.__name__):
+        form = {TAG: name}
         for name, default in _defaults(kind):
             item = getattr(value, name)
             if type(item) is not type(default) or item != default:

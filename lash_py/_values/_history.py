@@ -8,6 +8,7 @@ from ._fields import tuple_of
 from ._messages import Message, ToolCall, ToolResult
 
 R = TypeVar("R", covariant=True)
+_MAX_FOLDS = 8
 
 
 class Fold(Protocol[R]):
@@ -47,6 +48,8 @@ class History(Sequence[Message]):
             state.add(message)
         value: R = state.value()
         self._folds[key] = self._size, state
+        if len(self._folds) > _MAX_FOLDS:
+            self._folds.pop(next(iter(self._folds.copy())), None)  # The least recently used.
         return value
 
     def map(self, key: Hashable, change: Callable[[Message], Message | None]) -> "History":

@@ -1,0 +1,1 @@
+"""The pure machine. Start reading at `_machine.py`."""

@@ -1,0 +1,88 @@
+"""What a run is set up with."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, get_args
+
+from attrs import field, frozen
+from attrs.validators import ge, instance_of
+
+from .._values._calls import ToolSpec, as_specs
+from .._values._effects import ConsultKind
+from .._values._fields import at_least, tuple_of
+from .._values._model import NO_SETTINGS, ModelInfo, Settings
+from .._values._plain import clean_text
+
+if TYPE_CHECKING:
+    from ._driver import Driver
+
+HOOKS = ("prepare", "on_reply", "on_results")
+
+
+def _models(models: Iterable[ModelInfo | str]) -> tuple[ModelInfo, ...]:
+    infos = tuple_of(ModelInfo, [ModelInfo(m) if isinstance(m, str) else m for m in models])
+    if len({info.name for info in infos}) < len(infos):
+        raise ValueError(f"each model needs its own name, got {[info.name for info in infos]}")
+    return infos or (ModelInfo(""),)
+
+
+def _kinds(kinds: Iterable[ConsultKind]) -> frozenset[ConsultKind]:
+    kinds = frozenset(kinds)
+    if unknown := kinds.difference(get_args(ConsultKind)):
+        raise ValueError(f"cannot consult on {sorted(unknown)}; use {get_args(ConsultKind)}")
+    return kinds
+
+
+@frozen
+class Config:
+    """Everything about a run that is not its state. Any number of machines may share one.
+
+    Attributes:
+        max_turns: The most replies in a run.
+        max_retries: The most further attempts at one reply, for each model.
+        max_concurrency: The most calls running at once; 1 runs them strictly in order.
+        models: The model to ask, then its fallbacks.
+        consult: When to ask the host for advice.
+        last_turn: At the turn limit, ask once more with tool choice `none`.
+        backoff: Seconds before the first retry. It doubles up to 16 times that, less up to a
+            quarter of jitter; a provider's retry-after replaces it.
+        max_result_chars: Past this, the model sees only a result's head and tail.
+        token_budget: No turn starts once the run has used this many tokens.
+        call_budget: No more calls than this are started.
+    """
+
+    driver: "Driver"
+    tools: tuple[ToolSpec, ...] = field(default=(), converter=as_specs)
+    system: str = field(default="", converter=clean_text)
+    settings: Settings = field(default=NO_SETTINGS, validator=instance_of(Settings))
+    max_turns: int = field(default=100, validator=at_least(1))
+    max_retries: int = field(default=2, validator=at_least(0))
+    max_concurrency: int = field(default=32, validator=at_least(1))
+    models: tuple[ModelInfo, ...] = field(default=(), kw_only=True, converter=_models)
+    consult: frozenset[ConsultKind] = field(default=frozenset(), kw_only=True, converter=_kinds)
+    last_turn: bool = field(default=False, kw_only=True)
+    backoff: float = field(default=0.5, kw_only=True, validator=ge(0))
+    max_result_chars: int = field(default=100_000, kw_only=True, validator=at_least(2))
+    token_budget: int | None = field(default=None, kw_only=True, validator=at_least(0))
+    call_budget: int | None = field(default=None, kw_only=True, validator=at_least(0))
+
+    def __attrs_post_init__(self) -> None:
+        driver: object = self.driver
+        if isinstance(driver, type) or not all(hasattr(driver, hook) for hook in HOOKS):
+            raise TypeError(
+                f"{driver!r} is not a driver: pass an object with {', '.join(HOOKS)}, "
+                "such as lash_drivers.StandardDriver()"
+            )
+        check_tools(self.driver, self.tools)
+
+
+def check_tools(driver: "Driver", tools: Iterable[ToolSpec]) -> None:
+    """Raise `ValueError` for a tool with a broken schema or a name that the driver reserves."""
+    for spec in tools:
+        if spec.name in getattr(driver, "reserved", ()):
+            raise ValueError(
+                f"{type(driver).__name__} reserves the name {spec.name!r}; rename the tool"
+            )
+        try:
+            _ = spec._schema
+        except ValueError as error:
+            raise ValueError(f"tool {spec.name!r}: {error}") from None

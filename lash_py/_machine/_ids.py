@@ -1,0 +1,60 @@
+"""Call ids, unique across a conversation (law 1)."""
+
+from collections.abc import Iterable, Mapping
+
+from attrs import evolve
+
+from .._values._messages import Part, ToolCall
+
+
+def _claims(call_id: str) -> tuple[str, ...]:
+    """`X:07` also claims `X:`, so that no later call `X` can have a child that clashes with it."""
+    head, colon, tail = call_id.rpartition(":")
+    return (call_id, head + colon) if colon and tail.isdigit() else (call_id,)
+
+
+class CallIds:
+    """The ids in use."""
+
+    __slots__ = ("_used",)
+
+    def __init__(self) -> None:
+        self._used: set[str] = set()
+
+    def __contains__(self, call_id: str) -> bool:
+        return call_id in self._used
+
+    def add(self, call_id: str) -> None:
+        """Note that an id is in the history."""
+        self._used.update(_claims(call_id))
+
+    def assign(
+        self,
+        parts: tuple[Part, ...],
+        position: int,
+        fixed: Mapping[int, ToolCall] = {},
+        taken: Iterable[str] = (),
+    ) -> tuple[Part, ...]:
+        """Return `parts` with a new id for each call whose own is missing or in use.
+
+        `position` is the message's place in the history. `fixed` gives the calls at some indexes,
+        and `taken` lists ids that are in use but not yet in the history.
+        """
+        claimed = {claim for call_id in taken for claim in _claims(call_id)}
+
+        def clashes(call_id: str) -> bool:
+            rivals = [call_id, call_id + ":", *(claim[:-1] for claim in _claims(call_id)[1:])]
+            return not (call_id and claimed.isdisjoint(rivals) and self._used.isdisjoint(rivals))
+
+        assigned, number = list(parts), 0
+        for index, part in enumerate(parts):
+            if index in fixed:
+                assigned[index] = fixed[index]
+            elif isinstance(part, ToolCall):
+                call_id = part.id
+                while clashes(call_id):
+                    call_id, number = f"call_{position}_{number}", number + 1
+                claimed.update(_claims(call_id))
+                if call_id != part.id:
+                    assigned[index] = evolve(part, id=call_id)
+        return tuple(assigned)
