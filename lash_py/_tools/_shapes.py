@@ -1,6 +1,7 @@
 """Shapes: a JSON Schema paired with a loader for data that passed it, and ways to combine them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -140,15 +141,19 @@ def mapping(key: Shape, value: Shape, build: Load, defs: JsonSchema) -> Shape:
         names = {} if "string" in takes else {"description": f"JSON text for {dumps(key.schema)}"}
 
     def load_key(text: str) -> Any:
-        if textual or ("string" in takes and check().problem(text) is None):
+        if textual:
             return key.load(text)
-        try:
-            data = parse_json(text)
-        except ValueError:
-            data = text
-        if problem := check().problem(data):
-            raise Invalid(f"not a valid key: {problem}")
-        return key.load(data)
+        readings = [text] if "string" in takes else []
+        with suppress(ValueError):
+            readings.append(parse_json(text))
+        fault = Invalid(f"not a valid key; each must fit {key.schema}")
+        for data in readings:
+            if check().problem(data) is None:
+                try:
+                    return key.load(data)
+                except ValueError as error:
+                    fault = invalid(error)
+        raise fault
 
     def load(data: Any) -> Any:
         return build({_at(k, load_key, k): _at(k, value.load, v) for k, v in data.items()})

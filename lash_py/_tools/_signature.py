@@ -192,6 +192,20 @@ def _enclosed(function: Any) -> dict[str, Any]:
     return names
 
 
+class _Unknown:
+    """Stands for a name that is not defined, and for whatever an annotation makes of it."""
+
+    def __getattr__(self, name: str) -> "_Unknown":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __getitem__(self, other: object) -> "_Unknown":
+        return self
+
+    __or__ = __ror__ = __getitem__
+
+
 def _is_context(tp: Any, scope: Scope, context_type: type) -> bool:
     try:
         tp = scope.unwrap(tp)[0]
@@ -200,7 +214,7 @@ def _is_context(tp: Any, scope: Scope, context_type: type) -> bool:
         missing = error.__cause__.name if isinstance(error.__cause__, NameError) else None
         if missing is None or missing in scope.local:
             return False
-        stand_in = context_type if missing == context_type.__name__ else Any
+        stand_in = context_type if missing == context_type.__name__ else _Unknown()
         return _is_context(
             tp, scope._replace(local={**scope.local, missing: stand_in}), context_type
         )

@@ -161,7 +161,8 @@ class Walk:
             return self._container(tp, origin, args, scope)
         if issubclass(origin, Flag):
             bits = ", ".join(f"{flag.value} ({flag.name})" for flag in origin)
-            return Shape({"type": "integer", "description": f"A sum of any of {bits}."}, origin)
+            schema = {"type": "integer", "description": f"A sum of any of {bits}."}
+            return Shape(schema, lambda data: origin(int(data)))
         if issubclass(origin, Enum):
             return _documented(choice(origin), _docstring(origin)[0])
         if needs_pydantic(origin):

@@ -1,0 +1,126 @@
+import socket
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lash_py import Schema
+
+quick = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+TYPES = ["string", "integer", "number", "boolean", "null", "array", "object"]
+SCALARS = [None, True, False, 0, 1, 2, -1, 0.0, 1.0, 1.5, "", "a", "ab"]
+VALUES = [*SCALARS, [], {}, (1,), [1, "a"], [[1]], {"a": 1, "b": "a"}, {"a": 1, "c": None}]
+VALUES += [form for one in SCALARS for form in ([one], {"a": one})]
+
+names = st.lists(st.sampled_from("abc"), unique=True, max_size=2)
+
+
+def keywords(inner):
+    rules = {
+        "type": st.sampled_from(TYPES) | st.lists(st.sampled_from(TYPES), min_size=1, unique=True),
+        "properties": st.dictionaries(st.sampled_from("ab"), inner),
+        "required": names,
+        "additionalProperties": inner,
+        "items": inner,
+        "anyOf": st.lists(inner, min_size=1, max_size=2),
+        "enum": st.lists(st.sampled_from([*SCALARS, [1], {"a": True}]), max_size=4),
+        "const": st.sampled_from([*SCALARS, [1]]),
+        "description": st.just("text"),
+        "format": st.just("date"),
+        "not": inner,
+    }
+    for key in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"):
+        rules[key] = st.sampled_from([0, 1, 1.5])
+    for key in ("minLength", "maxLength", "minItems", "maxItems"):
+        rules[key] = st.integers(0, 2)
+    pairs = st.one_of([st.tuples(st.just(key), rule) for key, rule in rules.items()])
+    return st.lists(pairs, max_size=3).map(dict)
+
+
+@quick
+@given(keywords(st.booleans() | keywords(st.booleans())), st.booleans())
+def test_it_agrees_with_jsonschema_on_values(schema, old):
+    draft = jsonschema.Draft7Validator if old else jsonschema.Draft202012Validator
+    ours, theirs = Schema(schema | {"$schema": DRAFT_7} if old else schema), draft(schema)
+    for value in VALUES:
+        assert (ours.problem(value) is None) == theirs.is_valid(value), value
+
+
+@pytest.mark.parametrize(
+    "key",
+    """type properties required additionalProperties items anyOf enum const minimum exclusiveMaximum
+    minLength maxItems description title format default examples $schema""".split(),  # noqa: SIM905
+)
+def test_it_agrees_with_jsonschema_on_what_is_a_schema(key):
+    meta = jsonschema.Draft202012Validator(jsonschema.Draft202012Validator.META_SCHEMA)
+    rules = [*SCALARS, [], {}, [1], [{}], ["a", "a"], ["null", "null"], {"a": 1}, {"a": {}}, "null"]
+    for rule in rules:
+        if meta.is_valid({key: rule}):
+            Schema({key: rule})
+        else:
+            with pytest.raises(ValueError, match="invalid JSON Schema"):
+                Schema({key: rule})
+
+
+def test_an_invalid_schema_says_where():
+    with pytest.raises(ValueError, match=r"properties\.a\.type: 'text' is not one of"):
+        Schema({"properties": {"a": {"type": "text"}}})
+
+
+def test_the_draft_is_the_one_named():
+    schema = Schema({"$schema": DRAFT_4, "minimum": 1, "exclusiveMinimum": True})
+    assert schema.problem(2) is None
+    assert "minimum" in schema.problem(1)
+
+
+def test_a_problem_names_the_place_and_the_reason():
+    row = {"anyOf": [{"type": "object", "properties": {"n": {"minimum": 1}}}, {"type": "null"}]}
+    schema = Schema({"properties": {"rows": {"items": row}}, "required": ["id"]})
+    assert schema.problem({"rows": [None, {"n": 0}]}) == (
+        "rows[1].n: 0 is less than the minimum of 1; 'id' is a required property"
+    )
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        ("x" * 10**6, "is not of type"),
+        (["x" * 1000] * 1000, "and more"),
+        ({str(n) * 500: 1 for n in range(1000)}, "Additional properties"),
+    ],
+    ids=["text", "items", "keys"],
+)
+def test_a_problem_is_short_however_large_the_value(value, reason):
+    schema = {"type": ["array", "object"], "items": {"type": "null"}, "additionalProperties": False}
+    problem = Schema(schema).problem(value)
+    assert reason in problem
+    assert len(problem) < 600
+
+
+@pytest.mark.parametrize("schema", [{"$ref": "#"}, {"$ref": "#/$defs/gone"}, {"pattern": "("}])
+def test_a_schema_that_fails_in_use_is_a_problem(schema):
+    assert Schema(schema).problem("a").startswith("cannot be checked")
+
+
+def test_a_reference_is_never_fetched():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/schema.json"
+        assert url in Schema({"$ref": url}).problem(1)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_everyday_checks_import_no_jsonschema():
+    code = """
+import sys, lash_py
+schema = lash_py.TypeSchema(dict[str, list[int | None]]).schema
+assert lash_py.Schema(schema).problem({"a": [1, None]}) is None
+assert not {"jsonschema", "docstring_parser", "pydantic"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
