@@ -4,10 +4,27 @@ from importlib import import_module
 
 from ._interface import Codec, Decoder, HttpRequest, Limits, UnsupportedError
 from ._quirks import Quirks
+from ._sse import SseParser
+from ._wire import Wire
 
-__all__ = ["Codec", "Decoder", "HttpRequest", "Limits", "Quirks", "UnsupportedError", "codec"]
+__all__ = [
+    "Codec",
+    "Decoder",
+    "HttpRequest",
+    "Limits",
+    "Quirks",
+    "SseParser",
+    "UnsupportedError",
+    "codec",
+]
 
-_WIRES = {"openai-chat": "._chat"}
+# Each is imported on first use.
+_WIRES = {
+    "openai-chat": ("._chat", "Chat"),
+    "openai-responses": ("._responses", "Responses"),
+    "anthropic": ("._anthropic", "Anthropic"),
+    "gemini": ("._gemini", "Gemini"),
+}
 
 
 def codec(
@@ -18,7 +35,19 @@ def codec(
     stream: bool = True,
     quirks: Quirks = Quirks(),  # noqa: B008
     limits: Limits = Limits(),  # noqa: B008
-) -> Codec:
-    """Return the codec for `model` on `wire`. Its `.quirks` has the model's family filled in."""
-    made: Codec = import_module(_WIRES[wire], __name__).CODEC(model, host, stream, quirks, limits)
-    return made
+) -> Wire:
+    """Return the codec for `model` on `wire`.
+
+    Args:
+        wire: `openai-chat`, `openai-responses`, `anthropic` or `gemini`.
+        model: The provider's name for the model.
+        host: Who serves it. Replay data goes back only to the same wire, host and model.
+        stream: Whether to ask for a stream. Either kind of response is read.
+        quirks: How the host or model differs from the wire's own vendor.
+        limits: The most that a reply may hold.
+    """
+    if wire not in _WIRES:
+        raise ValueError(f"unknown wire {wire!r}; use one of {', '.join(_WIRES)}")
+    module, name = _WIRES[wire]
+    kind: type[Wire] = getattr(import_module(module, __name__), name)
+    return kind(model, host, stream, quirks, limits)

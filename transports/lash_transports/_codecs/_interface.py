@@ -46,9 +46,6 @@ class Decoder(Protocol):
     def feed(self, chunk: bytes, /) -> list[Delta]:
         """Take the next bytes of the body, split anywhere, and return the deltas they complete."""
 
-    def feed_event(self, event: object, /) -> list[Delta]:
-        """Take the next event of a stream, as a mapping or an SDK's object."""
-
     def close(self) -> ModelReply | ModelError:
         """Return the outcome, once the body has ended."""
 

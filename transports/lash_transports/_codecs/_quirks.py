@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from attrs import evolve, field, frozen
 
+FOREIGN_SIGNATURE = "skip_thought_signature_validator"
+
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
@@ -40,7 +42,7 @@ class Quirks:
             with `either` (on Chat, OpenRouter's `reasoning` object).
         reasoning_field: A Chat field that every reply with calls must carry, even if empty.
         signed_calls: Calls need Gemini's signature, so another model's get its placeholder.
-        bound_thinking: Anthropic refuses thinking whose prefix has changed, so ask it to drop that.
+        encrypted_reasoning: Responses is asked to include its reasoning, so that it can go back.
         default_max_tokens: Sent where the wire needs a cap and `Settings` has none.
     """
 
@@ -61,7 +63,7 @@ class Quirks:
     reasoning_style: Literal["effort", "budget", "either"] | None = None
     reasoning_field: str | None = None
     signed_calls: bool | None = None
-    bound_thinking: bool | None = None
+    encrypted_reasoning: bool | None = None
     default_max_tokens: int | None = None
 
 
@@ -78,6 +80,7 @@ _FAMILIES: tuple[tuple[str, str, dict[str, Any]], ...] = (
         "",
         {"media": (*_DOCUMENTS, "audio/wav", "audio/x-wav", "audio/mpeg", "audio/mp3")},
     ),
+    ("openai-responses", r"^(ft:)?(gpt-[34]|chatgpt)|-chat", {"encrypted_reasoning": False}),
     ("openai-responses", "", {"media": _DOCUMENTS, "result_media": _DOCUMENTS}),
     ("anthropic", r"claude-3-(opus|sonnet|haiku)", {"default_max_tokens": 4096}),
     ("anthropic", r"claude-3-5", {"default_max_tokens": 8192}),
@@ -88,7 +91,6 @@ _FAMILIES: tuple[tuple[str, str, dict[str, Any]], ...] = (
     ),
     ("anthropic", rf"{_CLAUDE}4-6", {"reasoning_style": "either"}),
     ("anthropic", r"claude-(opus|sonnet)-5-5|claude-fable-5-[1-9]", {"forced_tool": False}),
-    ("anthropic", rf"{_CLAUDE}5-5|claude-fable-5-[1-9]", {"bound_thinking": True}),
     ("anthropic", r"claude", {"reasoning_style": "effort"}),
     (
         "anthropic",
@@ -134,7 +136,7 @@ _OTHERWISE: dict[str, Any] = {
     "reasoning_with_tools": True,
     "reasoning_style": "effort",
     "signed_calls": False,
-    "bound_thinking": False,
+    "encrypted_reasoning": True,
 }
 
 
