@@ -18,7 +18,7 @@ class Chat(Wire):
     """The `openai-chat` codec."""
 
     name = "openai-chat"
-    path = "/chat/completions"
+    endpoint = "/chat/completions"
     decoder_class = ChatDecoder
     max_calls = 128
     id_pattern = r"[!-~]{1,40}"

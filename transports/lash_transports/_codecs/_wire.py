@@ -46,7 +46,7 @@ class Wire:
     hosted: ClassVar[Mapping[str, Object | None]] = {}  # None: asked for outside the tool list.
     headers: ClassVar[Mapping[str, str]] = {"content-type": "application/json"}
     sdk_arguments: ClassVar[str] = ""  # The body's fields that the official SDK takes by name.
-    path: str
+    endpoint: ClassVar[str]
 
     def __init__(self, model: str, host: str, stream: bool, quirks: Quirks, limits: Limits) -> None:
         self.model = model
@@ -55,6 +55,7 @@ class Wire:
         self.limits = limits
         self.issuer = f"{self.name}|{host}|{model}"
         self.names = Names(self.refused_in_names)
+        self.path = self._path()
         self._heads: tuple[_Head, ...] = ()
 
     def __repr__(self) -> str:
@@ -119,6 +120,9 @@ class Wire:
     def fits(self, item: Attachment) -> bool:
         """Whether the attachment can be sent as media."""
         return bool(item.data or item.url) and _among(item, self.quirks.media)
+
+    def _path(self) -> str:
+        return self.endpoint
 
     def _pieces(self, history: Encoded, settings: Settings) -> list[bytes | memoryview]:
         return [history.data]

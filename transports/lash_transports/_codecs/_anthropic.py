@@ -1,0 +1,345 @@
+"""Anthropic Messages."""
+
+from typing import Any
+
+from lash_py import (
+    Attachment,
+    ModelRequest,
+    Opaque,
+    Part,
+    Reasoning,
+    Settings,
+    Text,
+    ToolCall,
+    ToolSpec,
+    Usage,
+)
+
+from ._decoder import Draft, Stop, WireDecoder
+from ._json import Object, arguments_text, as_object, count, dump, given, obj, objects, to_base64
+from ._transcript import Content, Encoded, Result, media_type, plain_text
+from ._wire import Wire, only_text, split
+
+_STOPS: dict[Any, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "blocked",
+    "schema_enforcement_failed": "malformed",
+    "pause_turn": "unfinished",
+}
+_DELTA_TEXT = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "input_json_delta": "partial_json",
+}
+_VERSION = "2023-06-01"  # The later one refuses `temperature` and `top_p`.
+_LEAST_BUDGET = 1024
+_ROOM_TO_ANSWER = 4096
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_MARK = b"," + dump(_CACHE)[1:-1]
+_THINKING = ("thinking", "redacted_thinking")
+
+
+class AnthropicDecoder(WireDecoder):
+    """Text blocks in a row are one passage, which the provider has cut at its citations."""
+
+    def _start(self) -> None:
+        self._blocks: dict[object, tuple[Draft, Object]] = {}
+        self._text: Draft | None = None
+        self._spans: list[Object] = []
+
+    def _event(self, event: Object) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta, index = event["delta"], event.get("index")
+            if index not in self._blocks and delta.get("type") == "text_delta":
+                self._begin(index, {"type": "text"})
+            draft, block = self._blocks[index]
+            if field := _DELTA_TEXT.get(delta.get("type")):
+                self._write(draft, delta.get(field) or "")
+            else:
+                self._amend(block, self._kept(delta))
+        elif kind == "content_block_start":
+            self._begin(event.get("index"), event["content_block"])
+        elif kind == "content_block_stop":
+            self._complete(event.get("index"))
+        elif kind == "message_start":
+            self._message(obj(event.get("message")))
+        elif kind == "message_delta":
+            self._message(obj(event.get("delta")) | {"usage": event.get("usage")})
+        elif kind == "message_stop":
+            self._finish(self._stop or "end")
+        elif kind == "error" or (kind is None and event.get("error")):
+            raise self._reported(event)
+
+    def _response(self, body: Object) -> None:
+        if isinstance(body.get("content"), list) or body.get("stop_reason"):
+            self._message(body | {"stop_reason": body.get("stop_reason") or "end_turn"})
+
+    def _message(self, message: Object) -> None:
+        for block in objects(message.get("content")):
+            self._begin("whole", block)
+            self._complete("whole")
+        self._counts |= given(**obj(message.get("usage")))
+        if reason := message.get("stop_reason"):
+            self._finish(_STOPS.get(reason, "end"))
+
+    def _begin(self, index: object, block: Object) -> None:
+        self._complete(index)
+        kind, block = block.get("type"), dict(block)
+        if self._calls and not any(draft is self._calls[-1] for draft, _ in self._blocks.values()):
+            self._end(self._calls[-1])  # Since something follows it, it was not cut off.
+        if kind == "text":
+            draft = self._text = self._text or self._open("text")
+            self._write(draft, block.get("text") or "")
+            block["citations"] = self._kept(objects(block.get("citations")))
+        else:
+            self._end_text()
+            if kind == "tool_use":
+                draft = self._open_call(block.get("id"), block.get("name"))
+            else:
+                draft = self._open("reasoning" if kind in _THINKING else "other")
+                self._write(
+                    draft, self._kept(block).get("thinking", "") if kind == "thinking" else ""
+                )
+        self._blocks[index] = draft, block
+
+    def _amend(self, block: Object, delta: Object) -> None:
+        if delta.get("type") == "citations_delta":
+            block.setdefault("citations", []).append(delta.get("citation"))
+            return
+        for key, value in delta.items():  # A signature, a compaction, or a kind yet to come.
+            if key != "type" and isinstance(value, str):
+                block.setdefault("+", {}).setdefault(key, []).append(value)
+
+    def _complete(self, index: object) -> None:
+        if index not in self._blocks:
+            return
+        draft, block = self._blocks.pop(index)
+        for key, pieces in block.pop("+", {}).items():
+            block[key] = f"{block.get(key) or ''}{''.join(pieces)}"
+        if draft.kind == "text":
+            self._charge(1)
+            self._spans.append(given(length=draft.span(), citations=block["citations"]))
+            return
+        if draft.kind == "call":
+            draft.data = self._kept(given(toolset_name=block.get("toolset_name")))
+            if obj(block.get("caller")).get("type") not in (None, "direct"):
+                draft.data["caller"] = self._kept(block["caller"])
+            if not draft.chunks and (index == "whole" or block.get("input")):
+                self._write(draft, arguments_text(block.get("input")))
+            if not draft.is_whole_call():
+                return  # It may have been cut off, which only what follows will tell.
+        elif draft.kind == "reasoning":
+            draft.data = given(signature=block.get("signature"), data=block.get("data"))
+        else:
+            arguments = as_object(draft.text) if draft.chunks else block.get("input", {})
+            if draft.chunks:
+                block["input"] = draft.text if arguments is None else arguments
+            draft.after.append(
+                Opaque(block, replay=None if arguments is None else self._replay({}))
+            )
+        self._end(draft)
+
+    def _end(self, draft: Draft | None) -> None:
+        # A stream gives a call without arguments no text at all, where a whole message gives {}.
+        if draft and draft.kind == "call" and not (draft.done or draft.chunks or self._withheld):
+            self._write(draft, "{}" if self._stop in (None, "end") else "")
+        super()._end(draft)
+
+    def _end_text(self) -> None:
+        if (draft := self._text) is None:
+            return
+        if citations := [each for span in self._spans for each in span.get("citations", ())]:
+            draft.data["spans"] = self._spans
+            draft.after.append(Opaque({"type": "citations", "citations": citations}))
+        if self._stop == "unfinished":
+            draft.data["paused"] = True
+        self._text, self._spans = None, []
+        self._end(draft)
+
+    def _finish(self, stop: Stop) -> None:
+        self._stop = stop
+        for index in list(self._blocks):
+            self._complete(index)
+        self._end_text()
+        super()._finish(stop)
+
+    def _usage(self, counts: Object) -> Usage:
+        cached = count(counts.get("cache_read_input_tokens"))
+        fresh = count(counts.get("input_tokens")) + count(counts.get("cache_creation_input_tokens"))
+        return Usage(
+            fresh + cached,
+            count(counts.get("output_tokens")),
+            cached_tokens=cached,
+            reasoning_tokens=count(obj(counts.get("output_tokens_details")).get("thinking_tokens")),
+        )
+
+
+class Anthropic(Wire):
+    """The `anthropic` codec."""
+
+    name = "anthropic"
+    endpoint = "/v1/messages"
+    decoder_class = AnthropicDecoder
+    merged_roles = ("user", "assistant")
+    user_first = True
+    lacks = ("seed",)
+    hosted = {  # noqa: RUF012
+        "web_search": {"type": "web_search_20250305", "name": "web_search"},
+        "code_execution": {"type": "code_execution_20250825", "name": "code_execution"},
+    }
+    headers = {**Wire.headers, "anthropic-version": _VERSION}  # noqa: RUF012
+    sdk_arguments = """
+        model messages system stream max_tokens stop_sequences tools tool_choice thinking
+        output_config"""
+
+    def encode_json(self, request: ModelRequest) -> dict[str, Any]:
+        """Return the request as keyword arguments for the official SDK."""
+        arguments = super().encode_json(request)
+        if arguments.get("extra_body", {}).keys() & {"temperature", "top_p", "top_k"}:
+            arguments["extra_headers"] = {"anthropic-version": _VERSION}
+        return arguments
+
+    def fields(self, system: str, tools: tuple[ToolSpec, ...], settings: Settings) -> Object:
+        """Return the body without the history."""
+        body = given(
+            model=self.model,
+            stream=self.stream or None,
+            max_tokens=settings.max_tokens or self.quirks.default_max_tokens,
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            stop_sequences=settings.stop,
+            tools=[*self._hosted(settings), *map(self._tool, tools)],
+            system=system and [{"type": "text", "text": system}],
+        )
+        if self._marks(settings) and (system or tools):
+            body["system" if system else "tools"][-1] |= _CACHE
+        if "tools" in body and (settings.tool_choice or settings.parallel_calls is not None):
+            body["tool_choice"] = self._choice(settings)
+        if isinstance(reasoning := self._reasoning(settings), int):
+            body |= self._budget(reasoning, settings, body["max_tokens"])
+        elif reasoning:
+            body["thinking"] = {"type": "disabled" if reasoning == "none" else "adaptive"}
+        form = settings.response_format
+        effort = reasoning if isinstance(reasoning, str) and reasoning != "none" else None
+        output = given(
+            effort="low" if effort == "minimal" else effort,
+            format=form and {"type": "json_schema", "schema": form.schema},
+        )
+        return body | given(output_config=output)
+
+    def _tool(self, tool: ToolSpec) -> Object:
+        named = given(name=self.names.sent(tool.name), description=tool.description)
+        return named | {"input_schema": {"type": "object"} | tool.parameters}
+
+    def _choice(self, settings: Settings) -> Object:
+        name = settings.tool_choice or "auto"
+        kind = {"auto": "auto", "none": "none", "required": "any"}.get(name, "tool")
+        choice = given(type=kind, name=self.names.sent(name) if kind == "tool" else None)
+        if settings.parallel_calls is not None and kind != "none":
+            choice["disable_parallel_tool_use"] = not settings.parallel_calls
+        return choice
+
+    def _budget(self, budget: int, settings: Settings, cap: int) -> Object:
+        if settings.tool_choice not in (None, "auto", "none"):
+            raise self._refusal("a forcing tool_choice together with a reasoning budget")
+        if settings.max_tokens is None:
+            cap = max(cap, budget + _ROOM_TO_ANSWER)
+        elif isinstance(settings.reasoning, str):
+            budget = max(min(budget, cap // 2), _LEAST_BUDGET)
+        if not _LEAST_BUDGET <= budget < cap:
+            why = f"it must be at least {_LEAST_BUDGET}, and below max_tokens"
+            raise self._refusal(f"a reasoning budget of {budget}", why)
+        return {"max_tokens": cap, "thinking": {"type": "enabled", "budget_tokens": budget}}
+
+    def _marks(self, settings: Settings) -> bool:
+        return self.quirks.cache_marks and "cache_control" not in settings.extra
+
+    def _pieces(self, history: Encoded, settings: Settings) -> list[bytes | memoryview]:
+        # The older mark is where the last request wrote the cache, however long the turn since.
+        pieces: list[bytes | memoryview] = []
+        data, start = memoryview(history.data), 0
+        for end in filter(None, history.marks if self._marks(settings) else ()):
+            pieces += [data[start:end], _MARK]
+            start = end
+        return [*pieces, data[start:]]
+
+    def user(self, content: Content) -> list[Object]:
+        """Spell a user's message."""
+        return [{"role": "user", "content": list(map(_block, content))}]
+
+    def results(self, results: list[Result]) -> list[Object]:
+        """Spell the results of one reply."""
+        blocks = [
+            given(
+                type="tool_result",
+                tool_use_id=result.id,
+                content=only_text(result.content) or list(map(_block, result.content)),
+                is_error=result.failed or None,
+                toolset_name=(self._own(result.call) or {}).get("toolset_name"),
+            )
+            for result in results
+        ]
+        return [{"role": "user", "content": blocks}]
+
+    def reply(self, parts: tuple[Part, ...], ids: dict[str, str], resumed: bool) -> list[Object]:
+        """Spell a reply."""
+        blocks: list[Object] = []
+        for part in parts:
+            data = self._own(part)
+            if isinstance(part, ToolCall):
+                call = {"type": "tool_use", "id": ids[part.id], "name": self.names.sent(part.name)}
+                blocks.append({**call, "input": as_object(part.arguments) or {}, **(data or {})})
+            elif isinstance(part, Reasoning):
+                if data and "data" in data:
+                    blocks.append({"type": "redacted_thinking", "data": data["data"]})
+                elif data:
+                    blocks.append({"type": "thinking", "thinking": part.text, **data})
+            elif isinstance(part, Opaque):
+                blocks += [part.value] if data is not None and obj(part.value) else []
+            elif text := plain_text(part):
+                blocks += _passage(text, (data or {}).get("spans", []))
+        if not resumed:  # A hosted tool's call will now never get its result.
+            answered = {block.get("tool_use_id") for block in blocks}
+            hosted = ("server_tool_use", "mcp_tool_use")
+            blocks = [b for b in blocks if b.get("type") not in hosted or b.get("id") in answered]
+        if blocks and blocks[-1].get("type") in _THINKING:  # A message may not end in thinking.
+            blocks.append(_block("(no reply)"))
+        return [{"role": "assistant", "content": blocks}] if blocks else []
+
+    def paused(self, parts: tuple[Part, ...]) -> bool:
+        """Whether the provider left this reply unfinished, and wants it back as it is."""
+        for part in reversed(parts):
+            data = self._own(part)
+            if isinstance(part, Text):
+                return bool(data and data.get("paused"))
+            if data is not None:
+                return isinstance(part, Opaque)
+        return False
+
+
+def _passage(text: str, spans: list[Object]) -> list[Object]:
+    """Return the text's blocks. A blank one would be refused, so it joins a neighbour."""
+    blocks: list[Object] = []
+    blank = ""
+    for block in split(text, spans):
+        if block["text"].strip():
+            blocks.append({"type": "text", **block, "text": blank + block["text"]})
+            blank = ""
+        else:
+            blank += block["text"]
+    blocks[-1]["text"] += blank
+    return blocks
+
+
+def _block(item: str | Attachment) -> Object:
+    if isinstance(item, str):
+        return {"type": "text", "text": item}
+    kind = media_type(item)
+    source = {"type": "base64", "media_type": kind, "data": to_base64(item.data or b"")}
+    if item.url:
+        source = {"type": "url", "url": item.url}
+    if kind.startswith("image/"):
+        return {"type": "image", "source": source}
+    return given(type="document", source=source, title=item.name)

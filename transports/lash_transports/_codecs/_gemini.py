@@ -1,0 +1,297 @@
+"""Gemini generateContent."""
+
+import re
+from typing import Any
+from urllib.parse import quote
+
+from lash_py import (
+    Attachment,
+    ModelRequest,
+    Opaque,
+    Part,
+    Reasoning,
+    Settings,
+    Text,
+    ToolCall,
+    ToolSpec,
+    Usage,
+)
+
+from ._decoder import Draft, Kind, Stop, WireDecoder
+from ._json import (
+    Object,
+    arguments_text,
+    as_object,
+    count,
+    from_base64,
+    given,
+    load,
+    obj,
+    to_base64,
+)
+from ._quirks import FOREIGN_SIGNATURE
+from ._transcript import Content, Result, joined, media_type, plain_text
+from ._wire import Wire, split
+
+_BLOCKED = """
+    SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR IMAGE_SAFETY
+    IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION"""
+_MALFORMED = """
+    MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MALFORMED_RESPONSE
+    MISSING_THOUGHT_SIGNATURE OTHER IMAGE_OTHER"""
+_STOPS: dict[Any, Stop] = {"MAX_TOKENS": "length"}
+_STOPS |= dict.fromkeys(_BLOCKED.split(), "blocked")
+_STOPS |= dict.fromkeys(_MALFORMED.split(), "malformed")
+_NOTES = ("groundingMetadata", "citationMetadata", "urlContextMetadata")
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+_LEVELS = ("minimal", "low", "medium", "high")
+_SIGNATURE = "thoughtSignature"
+
+
+class GeminiDecoder(WireDecoder):
+    """Every event is a response in small. Only text comes in fragments."""
+
+    def _start(self) -> None:
+        self._passage: Draft | None = None
+        self._notes: Object = {}
+
+    def _plain(self, value: object) -> Any:
+        return _camel(super()._plain(value))
+
+    def _response(self, body: Object) -> None:
+        self._event(body)
+        if "candidates" in body or "usageMetadata" in body:
+            self._finish(self._stop or "end")
+
+    def _event(self, event: Object) -> None:
+        if event.get("error"):
+            raise self._reported(event)
+        if counts := event.get("usageMetadata"):
+            self._counts |= obj(counts)
+        for candidate in event.get("candidates") or ():
+            if candidate.get("index"):
+                continue
+            if reason := candidate.get("finishReason"):
+                self._stop = _STOPS.get(reason, "end")
+            for part in obj(candidate.get("content")).get("parts") or ():
+                text, draft = part.get("text"), self._passage
+                if text and len(part) == 1 and draft and draft.kind == "text":  # Most of a stream.
+                    self._write(draft, text)
+                else:
+                    self._part(part)
+            for kind in _NOTES:
+                if kind in candidate and (note := candidate[kind]):
+                    self._notes.setdefault(kind, []).append(self._note(kind, note))
+            if self._stop and reason:
+                self._finish(self._stop)
+        if "promptFeedback" in event and obj(event["promptFeedback"]).get("blockReason"):
+            self._finish("blocked")
+
+    def _part(self, part: Object) -> None:
+        signed = given(thoughtSignature=part.get(_SIGNATURE))
+        self._kept(signed)
+        content = part.keys() - {"text", "thought", _SIGNATURE, "partMetadata"}
+        if part.get("text") or not content:
+            self._fragment(part, signed)
+        if not content or (part.get("text") and "functionCall" not in part):
+            return
+        self._end(self._passage)
+        self._passage = None
+        if (call := part.get("functionCall")) is not None:
+            draft = self._open_call(call.get("id"), call.get("name"))
+            draft.data = signed | given(id=draft.id)
+            self._write(draft, arguments_text(call.get("args")) or "{}")
+            self._end(draft)
+        elif (blob := part.get("inlineData")) and not part.get("thought"):
+            kind = blob.get("mimeType") or "application/octet-stream"
+            data = from_base64(self._kept(blob.get("data") or ""))
+            self._add(Attachment(kind, data, replay=self._replay(signed) if signed else None))
+        else:
+            self._add(Opaque(self._kept(part), replay=self._replay({})))
+
+    def _fragment(self, part: Object, signed: Object) -> None:
+        text, draft = part.get("text") or "", self._passage
+        kind: Kind = "reasoning" if part.get("thought") else "text"
+        if not (text or signed):
+            return
+        if draft is None or (text and draft.kind != kind):
+            self._end(draft)
+            draft = self._passage = self._open(kind)
+        self._write(draft, text)
+        if signed:
+            draft.data.setdefault("spans", []).append({"length": draft.span(), **signed})
+
+    def _finish(self, stop: Stop) -> None:
+        super()._finish(stop)
+        notes, self._notes, self._passage = self._notes, {}, None
+        for parts in notes.values():
+            self._add(*parts)
+
+    def _usage(self, counts: Object) -> Usage:
+        thoughts = count(counts.get("thoughtsTokenCount"))
+        return Usage(
+            count(counts.get("promptTokenCount")) + count(counts.get("toolUsePromptTokenCount")),
+            count(counts.get("candidatesTokenCount")) + thoughts,
+            cached_tokens=count(counts.get("cachedContentTokenCount")),
+            reasoning_tokens=thoughts,
+        )
+
+
+def _camel(value: Any) -> Any:
+    """Spell the SDK's field names as the wire does, leaving the model's own data alone."""
+    if isinstance(value, list):
+        return list(map(_camel, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        re.sub("_(.)", lambda match: match[1].upper(), key): (
+            item if key in ("args", "response", "error") else _camel(item)
+        )
+        for key, item in value.items()
+        if item is not None
+    }
+
+
+class Gemini(Wire):
+    """The `gemini` codec."""
+
+    name = "gemini"
+    decoder_class = GeminiDecoder
+    messages_key = "contents"
+    blocks_key = "parts"
+    merged_roles = ("model",)
+    user_first = True
+    refused_in_names = r"^[^A-Za-z_]|[^A-Za-z0-9_.:-]"
+    hosted = {  # noqa: RUF012
+        "web_search": {"googleSearch": {}},
+        "code_execution": {"codeExecution": {}},
+        "image_generation": None,
+    }
+
+    def _path(self) -> str:
+        kind, _, name = self.model.partition("/")
+        if kind not in ("models", "tunedModels") or not name:
+            kind, name = "models", self.model
+        verb = "streamGenerateContent?alt=sse" if self.stream else "generateContent"
+        return f"/v1beta/{kind}/{quote(name, safe='')}:{verb}"
+
+    def encode_json(self, request: ModelRequest) -> dict[str, Any]:
+        """Return the request as keyword arguments for the official SDK."""
+        body: Object = load(self.encode(request).body)
+        contents, config = body.pop("contents"), body.pop("generationConfig", {})
+        for key in ("systemInstruction", "tools", "toolConfig", "cachedContent"):
+            if key in body:
+                config[key] = body.pop(key)
+        config |= given(httpOptions=given(extraBody=body))
+        return given(model=self.model, contents=contents, config=config)
+
+    def fields(self, system: str, tools: tuple[ToolSpec, ...], settings: Settings) -> Object:
+        """Return the body without the history."""
+        if tools and settings.parallel_calls is False:
+            raise self._refusal("the setting parallel_calls=False", "leave it unset")
+        form = settings.response_format
+        config = given(
+            temperature=settings.temperature,
+            topP=settings.top_p,
+            maxOutputTokens=settings.max_tokens,
+            stopSequences=settings.stop,
+            seed=settings.seed,
+            thinkingConfig=self._thinking(settings),
+            responseMimeType=form and "application/json",
+            responseJsonSchema=form and form.schema,
+        )
+        if "image_generation" in settings.hosted_tools:
+            config["responseModalities"] = ["TEXT", "IMAGE"]
+        if "cachedContent" in settings.extra:  # The cache holds the rest.
+            return given(generationConfig=config)
+        declared, choice, tool_config = self._hosted(settings), settings.tool_choice, Object()
+        if tools and declared and self.quirks.signed_calls:
+            tool_config["includeServerSideToolInvocations"] = True
+        if tools and choice:
+            names = [] if choice in _MODES else [self.names.sent(choice)]
+            calling = given(mode=_MODES.get(choice, "ANY"), allowedFunctionNames=names)
+            tool_config["functionCallingConfig"] = calling
+        if tools:
+            declared.append({"functionDeclarations": list(map(self._tool, tools))})
+        return given(
+            generationConfig=config,
+            tools=declared,
+            toolConfig=tool_config,
+            systemInstruction=system and {"parts": [{"text": system}]},
+        )
+
+    def _tool(self, tool: ToolSpec) -> Object:
+        named = given(name=self.names.sent(tool.name), description=tool.description)
+        return named | {"parametersJsonSchema": {"type": "object"} | tool.parameters}
+
+    def _thinking(self, settings: Settings) -> Object:
+        reasoning = self._reasoning(settings)
+        if reasoning is None or reasoning == "none":
+            return {"thinkingBudget": 0} if reasoning else {}
+        if isinstance(reasoning, int):
+            return {"thinkingBudget": reasoning, "includeThoughts": True}
+        if reasoning not in _LEVELS:
+            raise self._refusal(f"reasoning={reasoning!r}", f"use one of {', '.join(_LEVELS)}")
+        return {"thinkingLevel": reasoning.upper(), "includeThoughts": True}
+
+    def user(self, content: Content) -> list[Object]:
+        """Spell a user's message."""
+        return [{"role": "user", "parts": list(map(_block, content))}]
+
+    def system(self, text: str) -> list[Object]:
+        """The wire has no such role."""
+        return self.user([text])
+
+    def results(self, results: list[Result]) -> list[Object]:
+        """Spell the results of one reply."""
+        responses = [
+            given(
+                id=(self._own(result.call) or {}).get("id"),
+                name=self.names.sent(result.call.name),
+                response={"error" if result.failed else "output": joined(result.content)},
+                parts=[_block(item) for item in result.content if isinstance(item, Attachment)],
+            )
+            for result in results
+        ]
+        return [{"role": "user", "parts": [{"functionResponse": each} for each in responses]}]
+
+    def fits_result(self, item: Attachment) -> bool:
+        """Whether an attachment that fits can also go inside a result."""
+        return not item.url and super().fits_result(item)
+
+    def reply(self, parts: tuple[Part, ...], ids: dict[str, str], resumed: bool) -> list[Object]:
+        """Spell a reply, with each signature on the part that it came on."""
+        blocks: list[Object] = []
+        for part in parts:
+            data = self._own(part)
+            signed = given(thoughtSignature=data.get(_SIGNATURE)) if data else {}
+            if isinstance(part, ToolCall):
+                call = given(id=data and data.get("id"), name=self.names.sent(part.name))
+                call["args"] = as_object(part.arguments) or {}
+                blocks.append({"functionCall": call, **signed})
+            elif isinstance(part, Opaque):
+                blocks += [part.value] if data is not None and obj(part.value) else []
+            elif isinstance(part, Attachment) and self.fits(part):
+                blocks.append(_block(part) | signed)
+            elif data and isinstance(part, Text | Reasoning):
+                thought = {"thought": True} if isinstance(part, Reasoning) else {}
+                for block in split(part.text, data.get("spans", [])):
+                    blocks.append(block | {"text": block["text"] or " "} | thought)
+            elif text := plain_text(part):
+                blocks.append({"text": text})
+        calls = [block for block in blocks if "functionCall" in block]
+        if self.quirks.signed_calls and calls and _SIGNATURE not in calls[0]:
+            for block in calls:
+                block.setdefault(_SIGNATURE, FOREIGN_SIGNATURE)
+        return [{"role": "model", "parts": blocks}] if blocks else []
+
+
+def _block(item: str | Attachment) -> Object:
+    if isinstance(item, str):
+        return {"text": item}
+    kind = (
+        item.media_type if item.media_type.startswith("audio/") else media_type(item)
+    )  # Its rate.
+    if item.url:
+        return {"fileData": {"mimeType": kind, "fileUri": item.url}}
+    return {"inlineData": {"mimeType": kind, "data": to_base64(item.data or b"")}}

@@ -1,0 +1,299 @@
+"""OpenAI Responses. The whole history is sent each time, so nothing depends on a stored reply."""
+
+from collections import Counter
+from typing import Any, Literal
+
+from lash_py import (
+    Attachment,
+    Opaque,
+    Part,
+    Reasoning,
+    Settings,
+    Text,
+    ToolCall,
+    ToolSpec,
+    Usage,
+)
+
+from ._decoder import Draft, Kind, WireDecoder
+from ._json import Object, arguments_text, count, from_base64, given, obj, objects, to_base64
+from ._transcript import Content, Result, as_url, media_type, plain_text
+from ._wire import Wire, object_schema, only_text, valid_arguments
+
+_KINDS: dict[Any, Kind] = {"message": "text", "reasoning": "reasoning", "function_call": "call"}
+_DELTAS = {
+    "response.output_text.delta": "message",
+    "response.refusal.delta": "message",
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.function_call_arguments.delta": "function_call",
+}
+_PHASES: dict[Any, Literal["commentary", "final"]] = {
+    "commentary": "commentary",
+    "final_answer": "final",
+}
+_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+
+
+class ResponsesDecoder(WireDecoder):
+    """Each output item is one draft. Its deltas are shown, and its `done` event completes it."""
+
+    def _start(self) -> None:
+        self._by_key: dict[object, Draft] = {}
+        self._types: dict[Draft, object] = {}
+        self._summary_index = 0
+        self._last_reasoning: Draft | None = None
+        self._follows: dict[Draft, Draft | None] = {}
+        self._refused = False
+
+    def _event(self, event: Object) -> None:
+        kind: Any = event.get("type")
+        if item_type := _DELTAS.get(kind):
+            draft = self._by_key.get(event.get("output_index", event.get("item_id")))
+            if draft is None or self._types[draft] != item_type:
+                draft = self._draft(event, {"type": item_type, "id": event.get("item_id")})
+            if item_type == "reasoning":
+                index, self._summary_index = self._summary_index, count(event.get("summary_index"))
+                if draft.chunks and index != self._summary_index:
+                    self._write(draft, "\n\n")
+            if not draft.done:
+                self._write(draft, event.get("delta") or "")
+        elif kind == "response.output_item.added":
+            self._draft(event, event["item"], added=True)
+        elif kind == "response.output_item.done":
+            self._complete(self._draft(event, event["item"]), event["item"])
+        elif kind in _ENDS:
+            status = kind.removeprefix("response.").replace("done", "completed")
+            self._response({"status": status} | given(**obj(event.get("response"))))
+        elif kind == "error" or (kind is None and event.get("error")):
+            raise self._reported(event)
+
+    def _draft(self, event: Object, item: Object, added: bool = False) -> Draft:
+        """Find or open the item's draft. Some servers give no index, or the same for every item."""
+        index, item_type = event.get("output_index"), item.get("type")
+        known = [self._by_key.get(item.get("id") or ()), None if added else self._by_key.get(index)]
+        for draft in known:
+            if draft and self._types[draft] == item_type and not draft.done:
+                return draft
+        if known[0] and self._types[known[0]] == item_type and item_type != "function_call":
+            return known[0]  # Told twice.
+        kind = _KINDS.get(item_type, "other")
+        if kind == "call":
+            draft = self._open_call(item.get("call_id"), item.get("name"))
+        else:
+            draft = self._open(kind)
+        self._by_key[index] = self._by_key[item.get("id")] = draft
+        self._types[draft], self._follows[draft] = item_type, self._last_reasoning
+        if kind == "reasoning":
+            self._last_reasoning, draft.id = draft, str(item.get("id"))
+        return draft
+
+    def _complete(self, draft: Draft, item: Object) -> None:
+        if draft.done:
+            return
+        thought = self._follows[draft]
+        follows = given(follows=thought and thought.id)
+        blocks = objects(item.get("content"))
+        if draft.kind == "text":
+            self._refused |= any(block.get("type") == "refusal" for block in blocks)
+            self._rest(draft, "".join(b.get("text") or b.get("refusal") or "" for b in blocks))
+            draft.phase = _PHASES.get(item.get("phase"))
+            draft.data = self._kept(given(id=item.get("id"), phase=item.get("phase")) | follows)
+            if notes := [note for block in blocks for note in objects(block.get("annotations"))]:
+                draft.after.append(self._note("annotations", notes))
+        elif draft.kind == "reasoning":
+            texts = [block.get("text") for block in [*objects(item.get("summary")), *blocks]]
+            self._rest(draft, "\n\n".join(filter(None, texts)))
+            # With an id alone, it is good only while the provider has it stored.
+            if item.get("encrypted_content") or blocks:
+                fields = {key: item.get(key) for key in ("id", "content", "encrypted_content")}
+                summary = {"type": "reasoning", "summary": item.get("summary") or []}
+                draft.data, draft.id = self._kept(summary | given(**fields)), str(item.get("id"))
+        elif draft.kind == "call":
+            self._identify(draft, item.get("call_id"), item.get("name"))
+            if (text := arguments_text(item.get("arguments"))) and not self._rest(draft, text):
+                draft.chunks, draft.half = [self._kept(text)], ""
+            fields = {key: item.get(key) for key in ("id", "namespace", "caller")}
+            draft.data = self._kept(given(**fields) | follows)
+            if item.get("status") == "incomplete" or not draft.is_whole_call():
+                return  # It may have been cut off, which only the end will tell.
+        elif item.get("type") == "image_generation_call" and item.get("result"):
+            image = from_base64(self._kept(item)["result"])
+            replay = self._replay(given(id=item.get("id")) | follows)
+            kind = f"image/{item.get('output_format') or 'png'}"
+            draft.after.append(Attachment(kind, image, replay=replay))
+        else:
+            draft.after.append(Opaque(self._kept(item), replay=self._replay(follows)))
+        self._end(draft)
+
+    def _rest(self, draft: Draft, text: str) -> bool:
+        """Write what the deltas left out of `text`. Return whether they agreed with it."""
+        if agreed := text.startswith(written := draft.text):
+            draft.half = draft.half if text == written else ""
+            self._write(draft, text[len(written) :])
+        return agreed
+
+    def _response(self, body: Object) -> None:
+        status, output = body.get("status"), body.get("output")
+        if body.get("error") or status in ("failed", "cancelled"):
+            raise self._reported(body if body.get("error") else f"the response was {status}")
+        if status in ("queued", "in_progress") or (status is None and output is None):
+            return
+        if status == "incomplete":
+            reason = obj(body.get("incomplete_details")).get("reason")
+            self._stop = "blocked" if reason == "content_filter" else "length"
+        # The stream may have left items out, or unfinished. Ids and indexes can differ from its.
+        streamed: dict[object, list[Draft]] = {}
+        for draft, item_type in reversed(self._types.items()):
+            streamed.setdefault(item_type, []).append(draft)
+        for item in objects(output):
+            drafts = streamed.get(item.get("type"))
+            self._complete(drafts.pop() if drafts else self._draft({}, item, added=True), item)
+        self._counts = obj(body.get("usage"))
+        self._finish("blocked" if self._refused else self._stop or "end")
+
+    def _usage(self, counts: Object) -> Usage:
+        reasoning = obj(counts.get("output_tokens_details")).get("reasoning_tokens")
+        return Usage(
+            count(counts.get("input_tokens")),
+            count(counts.get("output_tokens")),
+            cached_tokens=count(obj(counts.get("input_tokens_details")).get("cached_tokens")),
+            reasoning_tokens=count(reasoning),
+        )
+
+
+class Responses(Wire):
+    """The `openai-responses` codec."""
+
+    name = "openai-responses"
+    endpoint = "/responses"
+    decoder_class = ResponsesDecoder
+    messages_key = "input"
+    lacks = ("stop", "seed")
+    hosted = {  # noqa: RUF012
+        "web_search": {"type": "web_search"},
+        "code_execution": {"type": "code_interpreter", "container": {"type": "auto"}},
+        "image_generation": {"type": "image_generation"},
+    }
+    sdk_arguments = """
+        model input instructions stream include tools tool_choice parallel_tool_calls temperature
+        top_p max_output_tokens reasoning text store"""
+
+    def fields(self, system: str, tools: tuple[ToolSpec, ...], settings: Settings) -> Object:
+        """Return the body without the history."""
+        if isinstance(reasoning := self._reasoning(settings), int):
+            raise self._refusal("reasoning as a budget", "give an effort, such as 'medium'")
+        body = given(
+            model=self.model,
+            stream=self.stream or None,
+            include=["reasoning.encrypted_content"] if self.quirks.encrypted_reasoning else None,
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            max_output_tokens=settings.max_tokens,
+            reasoning=given(effort=reasoning),
+            instructions=system,
+            tools=[*map(self._tool, tools), *self._hosted(settings)],
+        )
+        if "tools" in body:
+            choice: Any = settings.tool_choice
+            if choice not in (None, "auto", "none", "required"):
+                choice = {"type": "function", "name": self.names.sent(choice)}
+            body |= given(tool_choice=choice, parallel_tool_calls=settings.parallel_calls)
+        if form := settings.response_format:
+            schema = {
+                "name": self.names.sent(form.name),
+                "schema": form.schema,
+                "strict": form.strict,
+            }
+            body["text"] = {"format": {"type": "json_schema", **schema}}
+        return body
+
+    def _tool(self, tool: ToolSpec) -> Object:
+        named = given(
+            type="function", name=self.names.sent(tool.name), description=tool.description
+        )
+        return named | {"parameters": object_schema(tool), "strict": False}
+
+    def user(self, content: Content) -> list[Object]:
+        """Spell a user's message."""
+        return [{"role": "user", "content": _content(content)}]
+
+    def results(self, results: list[Result]) -> list[Object]:
+        """Spell the results of one reply."""
+        return [
+            {"type": "function_call_output", "call_id": each.id, "output": _content(each.content)}
+            for each in results
+        ]
+
+    def reply(self, parts: tuple[Part, ...], ids: dict[str, str], resumed: bool) -> list[Object]:
+        """Spell a reply. Reasoning and the ids of the items after it go together, or neither."""
+        items: list[Object] = []
+        waiting: list[Object] = []
+        thoughts: set[object] = {None}
+        call_ids = Counter(str(obj(p.value).get("call_id")) for p in parts if isinstance(p, Opaque))
+        for part in parts:
+            data = self._own(part)
+            if isinstance(part, Reasoning):
+                if data:
+                    waiting.append(data)
+                    thoughts.add(data.get("id"))
+                continue
+            intact = data is not None and data.get("follows") in thoughts
+            item = self._item(part, data or {}, intact, ids)
+            if isinstance(part, Opaque) and item and _unanswered(item, call_ids):
+                item = None
+            if isinstance(part, Text) and not (waiting or plain_text(part)):
+                item = None
+            if item and intact:
+                items += waiting
+            else:
+                thoughts -= {thought["id"] for thought in waiting if "id" in thought}
+            items += [item] if item else []
+            waiting = []
+        return items
+
+    def _item(self, part: Part, data: Object, intact: bool, ids: dict[str, str]) -> Object | None:
+        item_id = data.get("id") if intact else None
+        if isinstance(part, ToolCall):
+            return given(
+                type="function_call",
+                id=item_id if str(item_id).startswith("fc") else None,
+                call_id=ids[part.id],
+                name=self.names.sent(part.name),
+                arguments=valid_arguments(part.arguments),
+                namespace=data.get("namespace"),
+                caller=data.get("caller"),
+            )
+        if isinstance(part, Opaque):
+            return obj(part.value) if intact else None
+        own = {"id": item_id, "status": "completed"}
+        if item_id and isinstance(part, Attachment) and part.data:
+            return {"type": "image_generation_call", **own, "result": to_base64(part.data)}
+        message = given(role="assistant", phase=data.get("phase"))
+        if item_id and isinstance(part, Text):
+            content = [{"type": "output_text", "text": part.text, "annotations": []}]
+            return {"type": "message", **own, **message, "content": content}
+        text = plain_text(part)
+        return {"type": "message", **message, "content": text} if text else None
+
+
+def _unanswered(item: Object, call_ids: Counter[str]) -> bool:
+    """Whether a provider's own kind of call lacks its output, which would be refused for ever."""
+    call_id = item.get("call_id")
+    return bool(call_id) and item.get("execution") != "server" and call_ids[str(call_id)] < 2
+
+
+def _content(content: Content) -> str | list[Object]:
+    return only_text(content) or list(map(_block, content))
+
+
+def _block(item: str | Attachment) -> Object:
+    if isinstance(item, str):
+        return {"type": "input_text", "text": item}
+    kind, _, subtype = media_type(item).partition("/")
+    if kind == "image":
+        return {"type": "input_image", "image_url": as_url(item), "detail": "auto"}
+    if item.url:
+        return {"type": "input_file", "file_url": item.url}
+    name = item.name or f"file.{subtype}"
+    return {"type": "input_file", "filename": name, "file_data": as_url(item)}
