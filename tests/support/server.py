@@ -118,7 +118,7 @@ def body(content, status=200, headers=None):
     return Response([content], status, {"content-type": "application/json", **(headers or {})})
 
 
-def status(code, message="Something went wrong", headers=None, **fields):
+def status(code, /, message="Something went wrong", headers=None, **fields):
     """An error in OpenAI's shape, as in `status(429, headers={"retry-after": "2"})`."""
     return body({"error": {"message": message, **fields}}, code, headers)
 

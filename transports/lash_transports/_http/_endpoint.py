@@ -6,9 +6,11 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TypeAlias
 
+import httpcore2
 import httpx2
 from attrs import evolve
 
+from .._codecs import HttpRequest
 from .._providers import PROVIDERS, Provider
 
 Key: TypeAlias = str | Callable[[], str] | Callable[[], Awaitable[str]]
@@ -23,9 +25,9 @@ def provider_for(wire: str, base_url: str | None) -> Provider:
     rows = [row for row in PROVIDERS.values() if row.wire == wire]
     if not rows:
         return Provider(wire)
-    if not (address := base_url or _variable(rows[0].url_variable)):
+    if not (base_url or _variable(rows[0].url_variable)):
         return rows[0]
-    host = _parse(address, rows[0], "the base URL").netloc
+    host = _base_url(rows[0], base_url).netloc
     for row in rows:
         # A loopback port says little of which server listens there.
         if row.needs_key and row.base_url and httpx2.URL(row.base_url).netloc == host:
@@ -47,9 +49,13 @@ class Endpoint:
     ) -> None:
         url = _base_url(row, base_url)
         self.url = url.copy_with(username=None, password=None, fragment=None)
-        self.headers = {name.lower(): _header(name, value) for name, value in headers.items()}
-        named = [*self.headers.items(), *url.params.multi_items()]
-        self._secrets = [value for name, value in named if _SECRET_NAME.search(name)]
+        self._headers = {name.lower(): _header(name, value) for name, value in headers.items()}
+        self._usual = {"content-type": "application/json"}
+        if not own_client:
+            host = url.netloc.decode()
+            self._usual |= {"host": host, "user-agent": "lash-py", "accept-encoding": "identity"}
+        self._last: tuple[object, httpcore2.URL, list[tuple[bytes, bytes]]] | None = None
+        self._secrets = secret_values(self._headers) + secret_values(url.params)
         self._basic = {}
         if url.userinfo:
             basic = binascii.b2a_base64(f"{url.username}:{url.password}".encode()).decode().strip()
@@ -75,15 +81,32 @@ class Endpoint:
     def __str__(self) -> str:
         return str(self.url.copy_with(query=None))
 
-    def join(self, path: str) -> httpx2.URL:
+    def post(self, http: HttpRequest, key: str, timeout: object) -> httpcore2.Request:
+        """Return the request to send. Its URL and headers are seldom new, so the last are kept."""
+        given = (http.path, dict(http.headers), key)
+        if (last := self._last) is None or last[0] != given:
+            headers = self._usual | {name.lower(): value for name, value in http.headers.items()}
+            headers |= self._credentials(key) | self._headers
+            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+            last = self._last = given, self._join(http.path), raw
+        request = httpcore2.Request(
+            b"POST", last[1], content=http.body, extensions={"timeout": timeout}
+        )
+        request.headers = [*last[2], (b"content-length", b"%d" % len(http.body))]
+        return request
+
+    def _join(self, path: str) -> httpcore2.URL:
         """Return the URL for a codec's path, keeping the queries of both."""
         base, _, base_query = self.url.raw_path.decode().partition("?")
         path, _, query = path.partition("?")
         query = "&".join(filter(None, [query, base_query]))
         target = f"{base.rstrip('/')}/{path.lstrip('/')}{'?' if query else ''}{query}"
-        return httpx2.URL(f"{self.url.scheme}://{self.url.netloc.decode()}{target}")
+        url = httpx2.URL(f"{self.url.scheme}://{self.url.netloc.decode()}{target}")
+        return httpcore2.URL(
+            scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
+        )
 
-    def credentials(self, key: str) -> dict[str, str]:
+    def _credentials(self, key: str) -> dict[str, str]:
         """Return the headers that carry `key`, and the URL's user and password."""
         if not key:
             return self._basic
@@ -105,7 +128,7 @@ class Endpoint:
 
 
 def secret_values(headers: Mapping[str, str]) -> list[str]:
-    """Return the values of the headers that look like credentials."""
+    """Return the values whose names look like credentials."""
     return [value for name, value in headers.items() if _SECRET_NAME.search(name)]
 
 

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 from urllib.request import getproxies
 
+import anyio
 import httpcore2
 import httpx2
 
@@ -29,7 +30,7 @@ class Route:
 
     def __init__(self, url: httpx2.URL, clients: Iterable[Client], proxy: Proxy | None) -> None:
         self.clients = tuple(clients)
-        self._origin = core_url(url).origin
+        self._origin = httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port).origin
         self._proxy = proxy
         # Whether NO_PROXY exempts this host is left to httpx2's client.
         self._proxied = proxy is not None or not getproxies().keys().isdisjoint([url.scheme, "all"])
@@ -69,13 +70,6 @@ class Route:
 def _context(secure: bool, *environment: str | None) -> ssl.SSLContext:
     """Loading certificates takes tens of milliseconds, so do it once, and not for plain HTTP."""
     return httpx2.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
-def core_url(url: httpx2.URL) -> httpcore2.URL:
-    """Return `url` as a line takes it."""
-    return httpcore2.URL(
-        scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
-    )
 
 
 class _Backend(httpcore2.AutoBackend):
@@ -129,13 +123,26 @@ class _Body:
 
     def __init__(self, response: httpx2.Response) -> None:
         self._response = response
-        self.close, self.aclose = response.close, response.aclose
+        self.close = response.close
 
     def __iter__(self) -> Iterator[bytes]:
         return self._response.iter_bytes()
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._response.aiter_bytes()
+        self._chunks = self._response.aiter_bytes()
+        return self._chunks
+
+    async def aclose(self) -> None:
+        if self._response.is_closed:
+            return
+        # Closed from outside, httpx2's generators leave the innermost to the garbage collector,
+        # and trio warns of that. So read what is buffered, and let a cancellation unwind them.
+        with anyio.CancelScope() as scope, suppress(Exception):
+            scope.cancel()
+            buffered = 1 << 17
+            while buffered > 0:
+                buffered -= len(await anext(self._chunks))
+        await self._response.aclose()
 
 
 def _response(response: httpx2.Response) -> httpcore2.Response:

@@ -20,7 +20,7 @@ from .._codecs import Codec, Decoder, Limits, Quirks, codec
 from .._providers import PROVIDERS, Provider
 from ._endpoint import Endpoint, Key, check_key, provider_for, secret_values
 from ._failures import KeyFailed, failure, redirected
-from ._lines import Client, Proxy, Route, core_url
+from ._lines import Client, Proxy, Route
 from ._pool import AsyncExchange, Exchange, Head, Pool
 
 Item: TypeAlias = Delta | ModelReply | ModelError
@@ -76,7 +76,7 @@ class HttpModel:
             row = wire
         else:
             row = provider_for(
-                wire if isinstance(wire, str) else getattr(wire, "wire", ""), base_url
+                wire if isinstance(wire, str) else getattr(wire, "name", ""), base_url
             )
         if isinstance(wire, str) and not row.base_url:
             codec(wire, name)  # An unknown wire is the mistake to report, not its lack of a URL.
@@ -96,7 +96,6 @@ class HttpModel:
         self.codec: Codec = wire
         self.info = info or _info(row, name, getattr(wire, "quirks", None))
         self._timeout = _timeout(timeout, clients)
-        self._prepared: tuple[object, httpcore2.URL, list[tuple[bytes, bytes]]] | None = None
         self._pool = Pool(Route(self._endpoint.url, clients, proxy))
         weakref.finalize(self, self._pool.close)
 
@@ -149,22 +148,7 @@ class HttpModel:
         yield call.outcome()
 
     def _post(self, request: ModelRequest, key: str) -> httpcore2.Request:
-        http, endpoint = self.codec.encode(request), self._endpoint
-        given = (http.path, dict(http.headers), key)
-        if (prepared := self._prepared) is None or prepared[0] != given:
-            headers = {"content-type": "application/json"}
-            if not self._pool.route.clients:
-                host = endpoint.url.netloc.decode()
-                headers |= {"host": host, "user-agent": "lash-py", "accept-encoding": "identity"}
-            headers |= {name.lower(): value for name, value in http.headers.items()}
-            headers |= endpoint.credentials(key) | endpoint.headers
-            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-            prepared = self._prepared = given, core_url(endpoint.join(http.path)), raw
-        post = httpcore2.Request(
-            b"POST", prepared[1], content=http.body, extensions={"timeout": self._timeout}
-        )
-        post.headers = [*prepared[2], (b"content-length", b"%d" % len(http.body))]
-        return post
+        return self._endpoint.post(self.codec.encode(request), key, self._timeout)
 
     def close(self) -> None:
         """Close the idle connections, and those in use when they finish. The model still works."""
@@ -264,7 +248,8 @@ async def _ask_async(function: Any) -> str:
         if inspect.iscoroutinefunction(function):
             key = function()
         else:  # It may block, as one that refreshes a token does.
-            key = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
+            # In a list, since trio refuses a coroutine as a thread's result.
+            [key] = await anyio.to_thread.run_sync(lambda: [function()], abandon_on_cancel=True)
         return check_key(await key if inspect.isawaitable(key) else key, "its key")
     except Exception as error:
         raise KeyFailed from error

@@ -187,10 +187,10 @@ class AsyncExchange:
             await _aclose(line.connection)
         head = _head(response)
         self.chunks = aiter(response.stream)
-        self._opened = [self.chunks, response]
+        self._opened = [response, self.chunks]
         if "content-encoding" in head[1]:
             self.chunks = _decoding(head[1], self.chunks).aiter_bytes()
-            self._opened.insert(0, self.chunks)
+            self._opened.append(self.chunks)
         return head
 
     async def release(self, *, whole: bool) -> None:
