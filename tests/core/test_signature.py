@@ -75,7 +75,9 @@ def test_a_heading_of_no_known_kind_stays_in_the_description():
 
 def test_the_context_is_hidden_and_passed():
     @tool
-    def look(a: ToolContext[sqlite3.Row | Connection], /, b: Annotated[ToolContext | None, "x"] = None):
+    def look(
+        a: ToolContext[sqlite3.Row | Connection], /, b: Annotated[ToolContext | None, "x"] = None
+    ):
         return [a.deps, b.deps]
 
     assert fields(look) == {}
