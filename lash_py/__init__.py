@@ -84,12 +84,38 @@ from ._values._schema import Schema
 if TYPE_CHECKING:
     from ._history._repair import Repair, repair
     from ._history._window import estimate_tokens, safe_cuts, window
+    from ._shells._agent import Agent
+    from ._shells._async import AsyncRun
+    from ._shells._blocking import BlockingRun
+    from ._shells._conversation import Conversation, Decide, Submit
+    from ._shells._hooks import Advice, Resume, RunContext, Watch
+    from ._shells._models import Model
+    from ._shells._session import RunFailed
     from ._stores._postgres import PostgresStore
     from ._stores._sqlite import SqliteStore
+    from ._tools._context import ToolContext
+    from ._tools._tool import Tool, tool
+    from ._tools._toolkit import Toolkit
     from ._tools._types import TypeSchema
 
 # Loaded on first use, so that `import lash_py` brings no event loop, HTTP client or database.
 _LAZY: dict[str, str] = {
+    "Agent": "._shells._agent",
+    "AsyncRun": "._shells._async",
+    "BlockingRun": "._shells._blocking",
+    "RunFailed": "._shells._session",
+    "Advice": "._shells._hooks",
+    "Resume": "._shells._hooks",
+    "RunContext": "._shells._hooks",
+    "Watch": "._shells._hooks",
+    "Model": "._shells._models",
+    "Conversation": "._shells._conversation",
+    "Submit": "._shells._conversation",
+    "Decide": "._shells._conversation",
+    "Tool": "._tools._tool",
+    "tool": "._tools._tool",
+    "ToolContext": "._tools._context",
+    "Toolkit": "._tools._toolkit",
     "repair": "._history._repair",
     "Repair": "._history._repair",
     "safe_cuts": "._history._window",
@@ -102,12 +128,16 @@ _LAZY: dict[str, str] = {
 
 __all__ = [
     "Abort",
+    "Advice",
     "Advised",
+    "Agent",
     "AlwaysApproved",
     "AppendEvents",
     "ArgumentsDelta",
     "AskApproval",
+    "AsyncRun",
     "Attachment",
+    "BlockingRun",
     "CallModel",
     "CallRecord",
     "CallUpdated",
@@ -117,6 +147,8 @@ __all__ = [
     "Conflict",
     "Consult",
     "Context",
+    "Conversation",
+    "Decide",
     "Decided",
     "Delta",
     "Done",
@@ -134,6 +166,7 @@ __all__ = [
     "Json",
     "Machine",
     "Message",
+    "Model",
     "ModelError",
     "ModelFailed",
     "ModelInfo",
@@ -154,9 +187,12 @@ __all__ = [
     "Repair",
     "Replay",
     "ResponseFormat",
+    "Resume",
     "Retrying",
+    "RunContext",
     "RunEnded",
     "RunError",
+    "RunFailed",
     "RunResult",
     "RunStarted",
     "RunTool",
@@ -170,20 +206,25 @@ __all__ = [
     "Store",
     "StoreError",
     "Stored",
+    "Submit",
     "Text",
     "TextDelta",
+    "Tool",
     "ToolCall",
+    "ToolContext",
     "ToolOutput",
     "ToolProgress",
     "ToolResult",
     "ToolReturned",
     "ToolSpec",
+    "Toolkit",
     "TurnEnded",
     "TurnStarted",
     "TypeSchema",
     "Usage",
     "UsageUpdated",
     "Wait",
+    "Watch",
     "Withdrawn",
     "check_history",
     "estimate_tokens",
@@ -192,6 +233,7 @@ __all__ = [
     "repair",
     "safe_cuts",
     "to_json",
+    "tool",
     "window",
 ]
 

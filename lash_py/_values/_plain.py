@@ -100,6 +100,9 @@ def _simplify(value: Any) -> object:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(kind, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
+    if hasattr(kind, "total_seconds"):
+        seconds = value.total_seconds()
+        return f"{'-' * (seconds < 0)}PT{abs(seconds):f}".rstrip("0").rstrip(".") + "S"
     if hasattr(kind, "isoformat"):
         return value.isoformat()
     if hasattr(kind, "tolist"):

@@ -1,0 +1,272 @@
+"""`Agent`: a model, tools and a driver, behind the two shells."""
+
+import os
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, get_args
+
+from attrs import evolve
+from typing_extensions import TypeForm, TypeVar
+
+from .._machine._config import Config
+from .._machine._driver import Driver
+from .._stores._store import Store
+from .._tools._tool import Tool
+from .._tools._toolkit import Toolbox, ToolSource
+from .._values._effects import ConsultKind, RunResult
+from .._values._messages import Message, Prompt, ToolCall
+from .._values._model import NO_SETTINGS, Settings
+from . import _plugins
+from ._async import AsyncRun
+from ._blocking import BlockingRun
+from ._hooks import Observer, Resume, RunContext, Verdict
+from ._host import Host, register
+from ._models import Model, as_model, info_of
+from ._opening import Opening
+
+if TYPE_CHECKING:
+    from ._conversation import Conversation
+
+T = TypeVar("T", default=Any)
+Advisor = Callable[[ConsultKind, RunContext], Any]
+
+
+class Limits(TypedDict, total=False):
+    """Passed on to `Config`."""
+
+    max_turns: int
+    max_retries: int
+    max_concurrency: int
+    last_turn: bool
+    backoff: float
+    max_result_chars: int
+    token_budget: int | None
+    call_budget: int | None
+
+
+class RunOptions(TypedDict, total=False):
+    """The keywords that every way to run takes; see `Agent.run`."""
+
+    history: Iterable[Message] | None
+    conversation: str | None
+    deps: object
+    metadata: Mapping[str, Any] | None
+    check: bool
+    tools: Iterable[ToolSource] | None
+    system: str | None
+    settings: Settings | None
+    approve: Callable[[ToolCall, RunContext], Any] | None
+
+
+class Agent(Generic[T]):
+    """Runs the loop against real models and tools. Any tasks, threads and loops may share one.
+
+    Every callback may be sync or async, in either shell.
+
+    Args:
+        model: A `Model`, or `"provider:name"`.
+        tools: Functions, `Tool`s, toolkits, and `ToolSpec`s that are answered elsewhere.
+        driver: A driver or its entry point's name. The default is `standard`, or `fenced` for a
+            model that does not call tools.
+        store: Keeps conversations, and makes each step durable.
+        output: A type or JSON Schema for the answer, which is then `result.value`.
+        approve: `approve(call, ctx)` returns a decision, `(decision, reason)`, a bool, or `None`
+            to defer.
+        advise: One or more of `advisor(kind, ctx)`, returning `Advice`, messages or `None`.
+        wrap_tool: `wrap_tool(effect, proceed, ctx)` returns the output of each call, normally
+            that of `proceed()`, which an async wrapper awaits.
+        fallbacks: Models that take over, in order, when retries are spent.
+        observe: Observers, such as a recorder or telemetry.
+        name: Names the agent as a tool and in telemetry.
+        limits: `max_turns` and the other limits of `Config`.
+    """
+
+    def __init__(
+        self,
+        model: Model | str,
+        tools: Iterable[ToolSource] = (),
+        *,
+        driver: Driver | str | None = None,
+        system: str = "",
+        settings: Settings | None = None,
+        store: Store | None = None,
+        output: TypeForm[T] | Mapping[str, Any] | None = None,
+        approve: Callable[[ToolCall, RunContext], Any] | None = None,
+        advise: Advisor | Iterable[Advisor] | None = None,
+        wrap_tool: Callable[..., Any] | None = None,
+        fallbacks: Iterable[Model | str] = (),
+        observe: Iterable[Observer] = (),
+        name: str = "agent",
+        **limits: Unpack[Limits],
+    ) -> None:
+        _check_keywords(limits, Limits)
+        self.name, self.model = name, as_model(model)
+        models: dict[str, Model] = {}
+        for each in (self.model, *map(as_model, fallbacks)):
+            register(models, each)
+        infos = [evolve(info_of(each), name=key) for key, each in models.items()]
+        if driver is None:
+            driver = "standard" if infos[0].tools else "fenced"
+        made: Driver = _plugins.load("driver", driver)() if isinstance(driver, str) else driver
+        if output is not None:
+            made = _plugins.load("driver", "structured")(output, inner=made)
+        advisors = (advise,) if callable(advise) else tuple(advise or ())
+        toolbox = Toolbox(tools)
+        config = Config(
+            made,
+            toolbox.specs.values(),
+            system,
+            settings or NO_SETTINGS,
+            models=infos,
+            consult=get_args(ConsultKind) if advisors else (),
+            **limits,
+        )
+        self._host = Host(
+            name, config, toolbox, models, store, approve, advisors, wrap_tool, tuple(observe)
+        )
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name} on {self._host.config.models[0].name}>"
+
+    @property
+    def config(self) -> Config:
+        """The machine's config for this agent, without the tools that a lifespan yields."""
+        return self._host.machine_config()
+
+    async def run(self, prompt: Prompt | None, **options: Unpack[RunOptions]) -> RunResult[T]:
+        """Take a prompt to its outcome, on trio or asyncio. `None` goes on from the history.
+
+        Args:
+            history: The messages so far, such as an earlier result's.
+            conversation: An id in the store. With a store and no id, the result has a new one.
+            deps: For tools and callbacks; never stored.
+            metadata: JSON for the result's metadata.
+            check: Raise `RunFailed` for a failure outcome; true by default.
+            tools, system, settings, approve: In place of the agent's, for this run.
+        """
+        return await self._run(prompt, options)
+
+    def run_sync(self, prompt: Prompt | None, **options: Unpack[RunOptions]) -> RunResult[T]:
+        """Like `run`, blocking. It also works inside a running event loop, as in a notebook."""
+        return self._run_sync(prompt, options)
+
+    async def resume(
+        self,
+        conversation: str | Mapping[str, Any],
+        *,
+        decisions: Mapping[str, Verdict] | None = None,
+        results: Mapping[str, object] | None = None,
+        recover: bool = False,
+        **options: Any,
+    ) -> RunResult[T]:
+        """Go on with a run, by its id in the store or from a paused result's `snapshot`.
+
+        Args:
+            decisions: For calls that await approval, by call id.
+            results: For calls that are answered elsewhere, by call id.
+            recover: Whatever was running this is gone, and its work in flight is lost.
+            options: As for `run`.
+        """
+        return await self._run(_resume(conversation, decisions, results, recover), options)
+
+    def resume_sync(
+        self,
+        conversation: str | Mapping[str, Any],
+        *,
+        decisions: Mapping[str, Verdict] | None = None,
+        results: Mapping[str, object] | None = None,
+        recover: bool = False,
+        **options: Any,
+    ) -> RunResult[T]:
+        """Like `resume`, blocking."""
+        return self._run_sync(_resume(conversation, decisions, results, recover), options)
+
+    def stream(
+        self, prompt: Prompt | Resume | None, *, pause: bool = True, **options: Unpack[RunOptions]
+    ) -> AsyncRun[T]:
+        """Like `run`, as events: `async with agent.stream(prompt) as run: async for event in run`.
+
+        Once every event is read and only answers from elsewhere are awaited, the run pauses.
+        With `pause=False` it waits for `run.decide` or `run.answer` instead.
+        """
+        return self._session(AsyncRun, prompt, options, events=True, pause=pause)  # type: ignore[no-any-return]
+
+    def stream_sync(
+        self, prompt: Prompt | Resume | None, *, pause: bool = True, **options: Unpack[RunOptions]
+    ) -> BlockingRun[T]:
+        """Like `stream`, for blocking code."""
+        return self._session(BlockingRun, prompt, options, events=True, pause=pause)  # type: ignore[no-any-return]
+
+    def converse(
+        self, inputs: AsyncIterable[Any], **options: Unpack[RunOptions]
+    ) -> "AbstractAsyncContextManager[Conversation]":
+        """Hold a conversation that is fed from an async iterable; see `Conversation`."""
+        from ._conversation import converse
+
+        return converse(self, inputs, dict(options))
+
+    def as_tool(self, description: str, *, name: str | None = None, **flags: Any) -> Tool:
+        """Return this agent as a tool for another; `flags` are those of `ToolSpec`.
+
+        It gets the parent's `deps` and `approve`, and a deferred approval is denied. Its usage
+        counts toward the parent's, and cancelling the parent cancels it.
+        """
+        from ._subagent import agent_tool
+
+        return agent_tool(self, name or self.name, description, flags)
+
+    async def _run(self, prompt: Any, options: Mapping[str, Any]) -> RunResult[T]:
+        run: AsyncRun[T] = self._session(AsyncRun, prompt, options, events=False, pause=True)
+        async with run:
+            await anext(run, None)
+        return run.result
+
+    def _run_sync(self, prompt: Any, options: Mapping[str, Any]) -> RunResult[T]:
+        run: BlockingRun[T] = self._session(BlockingRun, prompt, options, events=False, pause=True)
+        with run:
+            next(run, None)
+        return run.result
+
+    def _session(self, shell: Any, prompt: Any, options: Mapping[str, Any], **mode: bool) -> Any:
+        _check_keywords(options, RunOptions)
+        opening = Opening(prompt, options.get("history") or (), options.get("metadata"))
+        host = self._host_for(options, prompt)
+        return shell(host, opening, check=options.get("check", True), **mode)
+
+    def _host_for(self, options: Mapping[str, Any], prompt: object = None) -> Host:
+        """Return the agent's parts with one run's options applied."""
+        host, conversation = self._host, options.get("conversation")
+        if isinstance(prompt, Resume):
+            if refused := [
+                key for key in ("history", "conversation", "metadata") if options.get(key)
+            ]:
+                raise TypeError(f"a resumed run has its own {refused[0]}; leave out {refused[0]}=")
+            conversation = prompt.conversation if isinstance(prompt.conversation, str) else None
+        elif conversation is None and host.store is not None:
+            conversation = os.urandom(12).hex()
+        if conversation is not None and host.store is None:
+            raise ValueError(
+                "a conversation id needs Agent(store=...); without a store, pass history=, "
+                "or resume from result.snapshot"
+            )
+        toolbox = host.toolbox.copy() if host.toolbox.unopened else host.toolbox
+        changes = {k: options[k] for k in ("system", "settings") if options.get(k) is not None}
+        return evolve(
+            host,
+            config=evolve(host.config, **changes) if changes else host.config,
+            toolbox=toolbox if options.get("tools") is None else Toolbox(options["tools"]),
+            models=dict(host.models),
+            approve=options.get("approve") or host.approve,
+            deps=options.get("deps"),
+            conversation=conversation,
+        )
+
+
+def _resume(conversation: Any, decisions: Any, results: Any, recover: bool) -> Resume:
+    return Resume(conversation, decisions=decisions or {}, results=results or {}, recover=recover)
+
+
+def _check_keywords(given: Mapping[str, object], known: Any) -> None:
+    for name in given:
+        if name not in known.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {name!r}")

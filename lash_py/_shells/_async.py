@@ -1,0 +1,283 @@
+"""The async shell, on anyio: trio and asyncio are equal."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache, partial
+from types import TracebackType
+from typing import Any, Generic, Self
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import TaskGroup, TaskStatus
+from anyio.from_thread import BlockingPortal
+
+from .._tools._calling import awaited, call_async, in_thread, is_async
+from .._tools._context import SCOPE
+from .._tools._toolkit import Toolbox
+from .._values._effects import CallModel, OpenEffect, RunResult, RunTool, T, Wait
+from .._values._events import Event
+from .._values._inputs import Answer, Elapsed, ModelFailed, ModelReplied
+from .._values._model import ModelReply
+from .._values._outcomes import ModelError
+from . import _models
+from ._opening import NOTHING_STORED
+from ._session import BACKLOG, Session
+
+
+class _Signal:
+    """An event that resets itself, and costs nothing while nobody waits."""
+
+    __slots__ = ("waiting",)
+
+    def __init__(self) -> None:
+        self.waiting: anyio.Event | None = None
+
+    async def wait(self) -> None:
+        self.waiting = self.waiting or anyio.Event()
+        await self.waiting.wait()
+
+    def set(self) -> None:
+        if self.waiting is not None:
+            self.waiting.set()
+            self.waiting = None
+
+
+class AsyncRun(Session, Generic[T]):
+    """A run that `Agent.stream` began: `async with` it, and `async for` over its events.
+
+    Leaving the block early cancels the run. No task outlives the block.
+    """
+
+    @property
+    def result(self) -> RunResult[T]:
+        """How the run ended. It is there after the `async with` block, however that was left."""
+        return super().result
+
+    async def __aenter__(self) -> Self:
+        self._news, self._room, self._kick = _Signal(), _Signal(), _Signal()
+        self._kicked = self._closing = False
+        self._call_soon = _thread_safe_call_soon()
+        async with AsyncExitStack() as stack:
+            if self._host.toolbox.unopened:
+                await stack.enter_async_context(open_toolkits(self._host.toolbox))
+            if self._host.wrap_tool and not is_async(self._host.wrap_tool):
+                portal = await stack.enter_async_context(_portal())
+                self._scope.block_on = partial(portal.call, awaited)
+            stored = NOTHING_STORED
+            if self._store is not None and self._host.conversation is not None:
+                stored = await in_thread(partial(self._store.load, self._host.conversation))
+            self._begin(stored)
+            self._tasks = await stack.enter_async_context(anyio.create_task_group())
+            self._tasks.start_soon(self._attend)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            self._stop()
+            self._closing = True
+            self._kick.set()
+            if self._result is None or self._open:
+                self._tasks.cancel_scope.cancel()
+            if self._store is not None:
+                await self._save_in_thread()
+        finally:
+            # The task group is not shown the exception, which it would wrap in a group.
+            if error is not None:
+                self._with_result(error)
+            await self._stack.aclose()
+        if error is None and self._error is not None:
+            self._raise_if_failed()
+
+    def __aiter__(self) -> Self:
+        self._require_begun()
+        return self
+
+    async def __anext__(self) -> Event:
+        events = self._events
+        while not events:
+            self._room.set()
+            if self._over():
+                self._raise_if_failed()
+                raise StopAsyncIteration
+            if not events:
+                await self._news.wait()
+        return events.popleft()
+
+    def _wake(self) -> None:
+        if not self._kicked:
+            self._kicked = True
+            with suppress(RuntimeError):  # The loop has ended.
+                self._call_soon(self._kick.set)
+
+    async def _attend(self) -> None:
+        """Start the run, then act on whatever the host does to it from outside."""
+        SCOPE.set(self._scope)
+        while not self._closing:
+            self._kicked = False
+            with self._lock:
+                self._feed_cancels()
+            for effect in await self._flush():
+                self._tasks.start_soon(self._work, effect)
+            self._news.set()
+            if not (self._kicked or self._closing):
+                await self._kick.wait()
+
+    async def _flush(self) -> list[OpenEffect]:
+        if self._dirty:
+            await self._save_in_thread()
+        effects = self._take()
+        if self._events or not effects:
+            self._news.set()
+        return effects
+
+    async def _save_in_thread(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await in_thread(self._save, abandon=False)
+
+    async def _work(self, effect: OpenEffect) -> None:
+        """Perform an effect and then, to spare a new task, the first of those that follow."""
+        with anyio.CancelScope() as scope:
+            while self._claim(effect.id, scope.cancel):
+                try:
+                    with self._around(effect):
+                        answer = await self._perform(effect)
+                    self._settle(effect.id, answer)
+                except BaseException as error:
+                    if isinstance(error, anyio.get_cancelled_exc_class()) and _is_cancelled():
+                        raise
+                    self._fail(error)
+                effects = await self._flush()
+                if scope.cancel_called:  # Stopped just as it finished: this task is spent.
+                    effects.insert(0, effect)
+                if not effects:
+                    return
+                effect, *others = effects
+                for other in others:
+                    self._tasks.start_soon(self._work, other)
+
+    async def _perform(self, effect: OpenEffect) -> Answer | None:
+        if isinstance(effect, CallModel):
+            return await self._call_model(effect)
+        if isinstance(effect, RunTool):
+            tool, effect = self._host.tool(effect)
+            return await tool.invoke(effect, deps=self._host.deps)
+        if isinstance(effect, Wait):
+            await anyio.sleep(effect.seconds)
+            return Elapsed(effect.id)
+        return await self._host.answer(effect, self._context(), call_async)
+
+    async def _call_model(self, effect: CallModel) -> Answer:
+        outcome: ModelReply | ModelError = _models.CUT
+        events, news = self._events, self._news
+        await self._wait_for_room()
+        try:
+            items = _models.stream(self._host.model(effect.request.model), effect.request)
+            try:
+                async for item in items:
+                    if isinstance(item, (ModelReply, ModelError)):
+                        outcome = item
+                        break
+                    if self._streamed(effect.id, item):
+                        for other in await self._flush():
+                            self._tasks.start_soon(self._work, other)
+                    elif news.waiting and events:
+                        news.set()
+                    if len(events) >= BACKLOG:
+                        await self._wait_for_room()
+            finally:
+                if hasattr(items, "aclose"):
+                    await items.aclose()
+        except Exception as error:
+            outcome = _models.as_error(error) if outcome is _models.CUT else outcome
+        if isinstance(outcome, ModelReply):
+            return ModelReplied(effect.id, outcome)
+        return ModelFailed(effect.id, outcome)
+
+    async def _wait_for_room(self) -> None:
+        while len(self._events) >= BACKLOG:
+            await self._room.wait()
+
+
+def _is_cancelled() -> bool:
+    """Whether a cancel scope is behind the exception, not an asyncio future that was awaited."""
+    return anyio.current_effective_deadline() == float("-inf")
+
+
+def _thread_safe_call_soon() -> Callable[[Callable[[], None]], object]:
+    # anyio's own way in from a thread waits for the loop, which may be waiting for that thread.
+    token: Any = anyio.lowlevel.current_token().native_token
+    if hasattr(token, "call_soon_threadsafe"):
+        return token.call_soon_threadsafe  # type: ignore[no-any-return]
+    _protect_from_ctrl_c()
+    return token.run_sync_soon  # type: ignore[no-any-return]
+
+
+@cache
+def _protect_from_ctrl_c() -> None:
+    """trio raises Ctrl-C in whatever code is running, and the machine must not be left half way."""
+    import trio
+
+    for method in (Session._feed, Session._streamed, Session._settle, AsyncRun._flush):
+        trio.lowlevel.enable_ki_protection(method)
+
+
+@asynccontextmanager
+async def _portal() -> AsyncIterator[BlockingPortal]:
+    async with task_group() as tasks:
+        portal: BlockingPortal = await tasks.start(_serve_portal)
+        try:
+            yield portal
+        finally:
+            tasks.cancel_scope.cancel()
+
+
+async def _serve_portal(task_status: TaskStatus[BlockingPortal]) -> None:
+    async with BlockingPortal() as portal:
+        task_status.started(portal)
+        await portal.sleep_until_stopped()
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """A task group that lets a single exception out as itself."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        raise error from error.__cause__
+
+
+@asynccontextmanager
+async def open_toolkits(toolbox: Toolbox) -> AsyncIterator[None]:
+    """Set up the toolkits in a task of their own, whose teardown no cancellation cuts short."""
+    closing = anyio.Event()
+
+    async def keep(task_status: TaskStatus[None]) -> None:
+        with anyio.CancelScope() as scope:
+            async with AsyncExitStack() as stack:
+                while toolbox.unopened:
+                    within = toolbox.unopened.pop(0)
+                    lifespan: Any = within[-1].lifespan()  # type: ignore[misc]
+                    if hasattr(lifespan, "__aenter__"):
+                        toolbox.add(await stack.enter_async_context(lifespan) or (), within)
+                    else:
+                        toolbox.add(stack.enter_context(lifespan) or (), within)
+                scope.shield = True
+                task_status.started()
+                await closing.wait()
+
+    async with task_group() as tasks:
+        await tasks.start(keep)
+        try:
+            yield
+        finally:
+            closing.set()

@@ -1,0 +1,247 @@
+"""The blocking shell. Effects run in threads, so the caller's only waits and Ctrl-C is clean."""
+
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack
+from contextvars import copy_context
+from queue import SimpleQueue
+from types import TracebackType
+from typing import Any, Generic, Self
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from .._tools._calling import awaited, call_sync
+from .._tools._context import SCOPE
+from .._values._effects import CallModel, OpenEffect, RunResult, RunTool, T, Wait
+from .._values._events import Event
+from .._values._inputs import Answer, Elapsed, ModelFailed, ModelReplied
+from .._values._model import ModelReply
+from .._values._outcomes import ModelError
+from . import _models
+from ._host import complete
+from ._opening import NOTHING_STORED
+from ._session import BACKLOG, Session
+
+_GRACE = 0.05  # Seconds to wait at the end for threads; a blocking tool cannot be made to stop.
+
+
+class _Loop:
+    """An event loop for a run's async tools and callbacks, started when one first needs it."""
+
+    def __init__(self) -> None:
+        self._stack, self._lock = ExitStack(), threading.Lock()
+        self._portal: BlockingPortal | None = None
+        self._tasks: set[Future[Any]] = set()
+        self._stopped = False
+
+    def portal(self) -> BlockingPortal:
+        if self._portal is None:
+            self._portal = self._stack.enter_context(start_blocking_portal())
+        return self._portal
+
+    def block_on(self, awaitable: Awaitable[Any]) -> Any:
+        with self._lock:
+            if self._stopped:
+                getattr(awaitable, "close", bool)()
+                raise CancelledError
+            task = self.portal().start_task_soon(awaited, awaitable)
+            self._tasks.add(task)
+        try:
+            return task.result()
+        finally:
+            with self._lock:
+                self._tasks.remove(task)
+
+    def stop_tasks(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for task in self._tasks:
+                task.cancel()
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+async def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return call_sync(function, *args)
+
+
+class BlockingRun(Session, Generic[T]):
+    """A run that `Agent.stream_sync` began: `with` it, and `for` over its events.
+
+    Leaving the block early cancels the run.
+    """
+
+    @property
+    def result(self) -> RunResult[T]:
+        """How the run ended. It is there after the `with` block, however that was left."""
+        return super().result
+
+    def __enter__(self) -> Self:
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._waiting = False
+        self._room = threading.Event()
+        self._threads: set[threading.Thread] = set()
+        with ExitStack() as stack:
+            loop = _Loop()
+            stack.callback(loop.close)
+            self._scope.block_on = loop.block_on
+            toolbox = self._host.toolbox
+            while toolbox.unopened:
+                within = toolbox.unopened.pop(0)
+                lifespan: Any = within[-1].lifespan()  # type: ignore[misc]
+                if not hasattr(lifespan, "__enter__"):
+                    lifespan = loop.portal().wrap_async_context_manager(lifespan)
+                toolbox.add(stack.enter_context(lifespan) or (), within)
+            stack.callback(self._join)
+            stack.callback(loop.stop_tasks)
+            self._variables = copy_context()
+            self._variables.run(SCOPE.set, self._scope)
+            stored = NOTHING_STORED
+            if self._store is not None and self._host.conversation is not None:
+                stored = self._store.load(self._host.conversation)
+            self._begin(stored)
+            stack.callback(self._close)
+            self._spawn(self._attend)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._stack.close()
+        if error is not None:
+            self._with_result(error)
+        elif self._error is not None:
+            self._raise_if_failed()
+
+    def _close(self) -> None:
+        self._stop()
+        self._save()
+        self._take()
+        self._room.set()
+
+    def _join(self) -> None:
+        deadline = time.monotonic() + _GRACE
+        for thread in self._threads.copy():
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def __iter__(self) -> Self:
+        self._require_begun()
+        return self
+
+    def __next__(self) -> Event:
+        events = self._events
+        while not events:
+            self._waiting = True  # Before looking, so that no news is missed.
+            self._room.set()
+            if self._over():
+                self._raise_if_failed()
+                raise StopIteration
+            if not events:
+                self._bell.get()
+        return events.popleft()
+
+    def _notify(self) -> None:
+        if self._waiting:
+            self._waiting = False
+            self._bell.put(None)
+
+    def _wake(self) -> None:
+        if self._dirty or self._cleared or self._cancels:
+            self._spawn(self._attend)
+        self._notify()
+
+    def _spawn(self, function: Callable[..., None], *args: object) -> None:
+        def run() -> None:
+            self._threads.add(thread)
+            try:
+                self._variables.copy().run(function, *args)
+            finally:
+                self._threads.remove(thread)
+
+        thread = threading.Thread(target=run, name="lash-py", daemon=True)
+        thread.start()
+
+    def _attend(self) -> None:
+        with self._lock:
+            self._feed_cancels()
+        self._work(*self._flush())
+
+    def _flush(self) -> list[OpenEffect]:
+        if self._dirty:
+            self._save()
+        effects = self._take()
+        if self._events or not effects:
+            self._notify()
+        return effects
+
+    def _work(self, *effects: OpenEffect) -> None:
+        """Perform the first effect and then, to spare a new thread, the first that follows."""
+        while effects:
+            effect, *others = effects
+            try:
+                for other in others:
+                    self._spawn(self._work, other)
+                with self._around(effect):
+                    answer = self._perform(effect) if self._claim(effect.id, None) else None
+                self._settle(effect.id, answer)
+            except BaseException as error:
+                if effect.id in self._open:
+                    self._fail(error)
+            effects = (*self._flush(),)
+
+    def _perform(self, effect: OpenEffect) -> Answer | None:
+        if isinstance(effect, CallModel):
+            return self._call_model(effect)
+        if isinstance(effect, RunTool):
+            tool, effect = self._host.tool(effect)
+            return tool.invoke_sync(effect, deps=self._host.deps)
+        if isinstance(effect, Wait):
+            stopped = threading.Event()
+            if self._claim(effect.id, stopped.set):
+                stopped.wait(effect.seconds)
+            return Elapsed(effect.id)
+        return complete(self._host.answer(effect, self._context(), _call))
+
+    def _call_model(self, effect: CallModel) -> Answer | None:
+        outcome: ModelReply | ModelError = _models.CUT
+        events, wanted = self._events, self._open
+        self._wait_for_room(effect)
+        try:
+            items = _models.stream_sync(self._host.model(effect.request.model), effect.request)
+            try:
+                if not self._claim(effect.id, getattr(items, "abort", None)):
+                    return None
+                for item in items:
+                    if isinstance(item, (ModelReply, ModelError)):
+                        outcome = item
+                        break
+                    if self._streamed(effect.id, item):
+                        for other in self._flush():
+                            self._spawn(self._work, other)
+                    elif self._waiting and events:
+                        self._notify()
+                    if len(events) >= BACKLOG:
+                        self._wait_for_room(effect)
+                    if effect.id not in wanted:
+                        return None
+            finally:
+                if hasattr(items, "close"):
+                    items.close()
+        except Exception as error:
+            outcome = _models.as_error(error) if outcome is _models.CUT else outcome
+        if isinstance(outcome, ModelReply):
+            return ModelReplied(effect.id, outcome)
+        return ModelFailed(effect.id, outcome)
+
+    def _wait_for_room(self, effect: CallModel) -> None:
+        while len(self._events) >= BACKLOG and effect.id in self._open:
+            self._room.clear()
+            if len(self._events) >= BACKLOG and effect.id in self._open:
+                self._room.wait()

@@ -1,0 +1,124 @@
+"""A conversation fed from an async iterable: run after run on one history."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+from attrs import frozen
+
+from .._machine._machine import ProtocolError
+from .._values._effects import RunResult
+from .._values._events import Event
+from .._values._inputs import Cancel, Decision
+from .._values._messages import Part, as_prompt
+from ._async import AsyncRun, task_group
+
+if TYPE_CHECKING:
+    from ._agent import Agent
+
+
+@frozen
+class Submit:
+    """In a conversation's inputs: send the pieces gathered so far."""
+
+
+@frozen
+class Decide:
+    """In a conversation's inputs: answer a call that awaits approval."""
+
+    call_id: str
+    decision: Decision
+    reason: str = ""
+
+
+class Conversation:
+    """The events of successive runs: `async with agent.converse(inputs) as chat: async for ...`.
+
+    The inputs are strings and parts, which gather until a `Submit`; `Cancel`; and `Decide`. What
+    is submitted steers the live run or, if there is none, starts the next. When the inputs end, so
+    does the last run, in its own time; if it awaits a decision, it pauses. A failed run raises
+    nothing: see its `RunEnded`.
+
+    Attributes:
+        result: The result of the last run that ended, whose history is the whole conversation.
+        unsent: The pieces that have not been submitted.
+    """
+
+    def __init__(self, agent: "Agent[Any]", options: dict[str, Any]) -> None:
+        self.result: RunResult | None = None
+        self.unsent: list[Part] = []
+        self._agent = agent
+        self._options: Any = options | {"check": False}
+        self._send, self._receive = anyio.create_memory_object_stream[Event]()
+        self._run: AsyncRun | None = None
+        self._ended = anyio.Event()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        return await anext(self._receive)
+
+    async def _read(self, inputs: AsyncIterable[Any]) -> None:
+        with self._send:
+            async with anyio.create_task_group() as tasks:
+                async for item in inputs:
+                    await self._take(item, tasks)
+                if self._run is not None:
+                    self._run._pause = True
+                    self._run._wake()
+
+    async def _take(self, item: Any, tasks: TaskGroup) -> None:
+        if isinstance(item, Submit):
+            if self.unsent and not self._steered():
+                if self._run is not None:
+                    await self._ended.wait()
+                await tasks.start(self._stream)
+            self.unsent = []
+        elif isinstance(item, Cancel):
+            if self._run is not None:
+                self._run.cancel(item.after_turn)
+        elif isinstance(item, Decide):
+            if self._run is not None:
+                with suppress(ProtocolError):  # A stale click must not end the conversation.
+                    self._run.decide(item.call_id, item.decision, item.reason)
+        else:
+            self.unsent += as_prompt(item).parts
+
+    def _steered(self) -> bool:
+        if self._run is not None:
+            with suppress(ProtocolError):
+                self._run.steer(self.unsent)
+                return True
+        return False
+
+    async def _stream(self, task_status: TaskStatus[None]) -> None:
+        self._ended = anyio.Event()
+        run = self._agent.stream(self.unsent, pause=False, **self._options)
+        try:
+            async with run:
+                self._run = run
+                task_status.started()
+                async for event in run:
+                    await self._send.send(event)
+        finally:
+            if self._run is run:
+                self.result = result = run.result
+                self._options["conversation"] = result.conversation
+                self._options["history"] = () if result.conversation else result.history
+            self._ended.set()
+
+
+@asynccontextmanager
+async def converse(
+    agent: "Agent[Any]", inputs: AsyncIterable[Any], options: dict[str, Any]
+) -> AsyncIterator[Conversation]:
+    """Do the work of `Agent.converse`."""
+    conversation = Conversation(agent, options)
+    with conversation._send, conversation._receive:
+        async with task_group() as tasks:
+            tasks.start_soon(conversation._read, inputs)
+            yield conversation
+            tasks.cancel_scope.cancel()

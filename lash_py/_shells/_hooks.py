@@ -1,0 +1,104 @@
+"""What a host's callbacks are given, and what they give back."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Generic, TypeAlias
+
+from attrs import Factory, field, frozen
+
+from .._machine._machine import Machine
+from .._tools._context import Deps
+from .._tools._toolkit import ToolSource
+from .._values._calls import ToolSpec
+from .._values._effects import Effect, OpenEffect, RunResult
+from .._values._events import Event
+from .._values._history import History
+from .._values._inputs import Decided, Decision, Input
+from .._values._messages import Message, as_prompts
+from .._values._model import ModelInfo, Settings
+from .._values._outcomes import NO_USAGE, Usage
+from ._models import Model
+
+
+@frozen
+class RunContext(Generic[Deps]):
+    """The run, as `approve`, an advisor or an observer sees it.
+
+    `model`, `system`, `tools`, `settings` and `messages` are those of the next request as things
+    stand; `messages` is the history with its summaries applied.
+    """
+
+    deps: Deps = field(repr=False)
+    agent: str
+    run_id: str
+    conversation: str | None
+    turn: int
+    usage: Usage
+    history: History = field(repr=False)
+    messages: History = field(repr=False)
+    model: ModelInfo
+    system: str
+    tools: tuple[ToolSpec, ...]
+    settings: Settings
+
+
+@frozen
+class Advice:
+    """What an advisor returns: messages to append, and changes to the next request alone.
+
+    Before completion, a message sends the model back to work.
+
+    Attributes:
+        request_messages: Sent in place of the history.
+        usage: Tokens spent on advising, which count toward the run's.
+    """
+
+    messages: tuple[Message, ...] = field(default=(), converter=as_prompts)
+    model: Model | str | None = field(default=None, kw_only=True)
+    tools: Iterable[ToolSource] | None = field(default=None, kw_only=True)
+    system: str | None = field(default=None, kw_only=True)
+    settings: Settings | None = field(default=None, kw_only=True)
+    request_messages: Sequence[Message] | None = field(default=None, kw_only=True)
+    usage: Usage = field(default=NO_USAGE, kw_only=True)
+
+
+Verdict: TypeAlias = Decision | bool | tuple[Decision, str]
+
+
+def decided(effect_id: str, verdict: Verdict) -> Decided:
+    """Return the input for a decision, a `(decision, reason)` pair or a bool."""
+    if isinstance(verdict, bool):
+        return Decided(effect_id, "approve" if verdict else "reject")
+    if isinstance(verdict, tuple | list):
+        return Decided(effect_id, *verdict)
+    return Decided(effect_id, verdict)
+
+
+@frozen
+class Resume:
+    """In place of a prompt: go on with a run, as `Agent.resume` does, but streamed."""
+
+    conversation: str | Mapping[str, Any] = field(repr=False)
+    decisions: Mapping[str, Verdict] = field(default=Factory(dict), kw_only=True)
+    results: Mapping[str, object] = field(default=Factory(dict), kw_only=True)
+    recover: bool = field(default=False, kw_only=True)
+
+
+class Watch:
+    """Follows one run. An observer is a function of `(machine, ctx)` that returns one.
+
+    It is called before the run's first input. A watch that raises is logged and dropped.
+    """
+
+    def step(self, input: Input, outputs: Sequence[Effect | Event]) -> None:
+        """The machine handled an input. Calls come in order, one at a time, from any thread."""
+
+    def around(self, effect: OpenEffect) -> AbstractContextManager[object]:
+        """Return a context to perform an effect in, entered by the task or thread that does."""
+        return nullcontext()
+
+    def end(self, result: RunResult) -> None:
+        """The run is done or paused. This is the last call."""
+
+
+Observer: TypeAlias = Callable[[Machine, RunContext], Watch]

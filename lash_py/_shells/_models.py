@@ -1,0 +1,133 @@
+"""What a shell asks of a model, and how either shell reads either kind."""
+
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextvars import copy_context
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Protocol, TypeAlias
+
+import anyio
+
+from .._tools._calling import block_on, in_thread
+from .._values._events import Delta
+from .._values._model import ModelInfo, ModelReply, ModelRequest
+from .._values._outcomes import ModelError
+from .._values._plain import plain
+from . import _plugins
+
+Item: TypeAlias = Delta | ModelReply | ModelError
+
+
+class _AsyncModel(Protocol):
+    def stream(self, request: ModelRequest, /) -> AsyncIterator[Item]: ...
+
+
+class _BlockingModel(Protocol):
+    def stream_sync(self, request: ModelRequest, /) -> Iterator[Item]: ...
+
+
+Model: TypeAlias = _AsyncModel | _BlockingModel
+"""Has `stream(request)`, `stream_sync(request)` or both, which yield deltas, then a reply or error.
+
+It may have `info`, a `ModelInfo`. The iterator from `stream_sync` may have a thread-safe `abort()`
+that ends a blocked read.
+"""
+
+CUT = ModelError("the model's stream ended without a reply", True, kind="cut")
+
+
+def as_model(model: Model | str) -> Model:
+    """Return the model itself, or the one that a plugin makes of `provider:name`."""
+    if isinstance(model, str):
+        provider, _, name = model.partition(":")
+        if not name:
+            raise ValueError(f"{model!r} is not of the form provider:model, as in openai:gpt-5")
+        model = _plugins.load("model", provider)(model)
+    if not (hasattr(model, "stream") or hasattr(model, "stream_sync")):
+        raise TypeError(f"a {type(model).__name__} is no model: it needs stream or stream_sync")
+    return model
+
+
+def info_of(model: Model) -> ModelInfo:
+    """Return what the model says of itself, or the defaults."""
+    info = getattr(model, "info", None)
+    if isinstance(info, ModelInfo):
+        return info
+    return ModelInfo(str(getattr(model, "name", type(model).__name__)))
+
+
+def as_error(error: Exception) -> ModelError:
+    """Return the exception that a model raised as the error it should have yielded."""
+    message = f"{type(error).__name__}: {plain(error)}"
+    if isinstance(error, ConnectionError | TimeoutError):
+        kind = "timeout" if isinstance(error, TimeoutError) else "connection"
+        return ModelError(message, True, kind=kind)
+    return ModelError(message)
+
+
+def stream(model: Any, request: ModelRequest) -> Any:
+    """Return an async iterator over the model's reply."""
+    return model.stream(request) if hasattr(model, "stream") else _from_thread(model, request)
+
+
+def stream_sync(model: Any, request: ModelRequest) -> Any:
+    """Return an iterator over the model's reply."""
+    if hasattr(model, "stream_sync"):
+        return iter(model.stream_sync(request))
+    return _from_loop(model, request)
+
+
+async def _from_thread(model: Any, request: ModelRequest) -> AsyncGenerator[Item]:
+    items = await in_thread(partial(stream_sync, model, request))
+    reading = False
+    try:
+        while True:
+            reading = True
+            item = await in_thread(partial(next, items, None))
+            reading = False
+            if item is None:
+                return
+            yield item
+    finally:
+        # A generator that another thread is still inside cannot be closed.
+        if finish := getattr(items, "abort" if reading else "close", None):
+            with anyio.CancelScope(shield=True):
+                await in_thread(finish)
+
+
+def _from_loop(model: Any, request: ModelRequest) -> Generator[Item]:
+    # One task reads the whole stream, since a cancel scope inside it may not change tasks.
+    items: SimpleQueue[Item | BaseException | None] = SimpleQueue()
+    room, closed = threading.Semaphore(64), threading.Event()
+
+    async def read() -> None:
+        source = model.stream(request)
+        try:
+            async for item in source:
+                if not room.acquire(blocking=False):
+                    await in_thread(room.acquire)
+                if closed.is_set():
+                    return
+                items.put(item)
+        finally:
+            if hasattr(source, "aclose"):
+                await source.aclose()
+
+    def work() -> None:
+        try:
+            block_on(read())
+            items.put(None)
+        except BaseException as error:
+            items.put(error)
+
+    threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+    try:
+        while (item := items.get()) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            room.release()
+            yield item
+    finally:
+        closed.set()
+        room.release()

@@ -1,0 +1,234 @@
+"""Tools: a spec, and a function that turns each `RunTool` into its `ToolReturned`."""
+
+import copy
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import partial, update_wrapper
+from time import perf_counter
+from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
+
+import anyio
+from typing_extensions import ParamSpec, TypeVar
+
+from .._values._calls import ToolOutput, ToolSpec
+from .._values._effects import RunTool
+from .._values._inputs import ToolReturned
+from .._values._plain import plain
+from ._calling import block_on, call_async, call_sync, is_async
+from ._context import ToolContext
+from ._signature import describe
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
+Bind: TypeAlias = Callable[[dict[str, Any], ToolContext], tuple[tuple[Any, ...], dict[str, Any]]]
+
+
+class _BadArguments(Exception):
+    pass
+
+
+class Tool(Generic[P, R]):
+    """A `ToolSpec` with a function, sync or async. It stays callable as that function.
+
+    Made directly, it passes the JSON arguments as keywords, after a `ToolContext` if the first
+    parameter is annotated as one. `@tool` derives the spec and converts the arguments.
+    """
+
+    def __init__(self, spec: ToolSpec, function: Callable[P, R]) -> None:
+        if not isinstance(spec, ToolSpec) or not callable(function):
+            raise TypeError("Tool takes a ToolSpec and a callable; for a function alone use @tool")
+        update_wrapper(self, function, updated=())
+        self.spec = spec
+        self._function: Callable[..., Any] = function
+        self._async = is_async(function)
+        self._bind: Bind = _with_context if _takes_context(function) else _without_context
+        self._unbound = False
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function itself."""
+        result: R = self._function(*args, **kwargs)
+        return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        if instance is None or not self._unbound:
+            return self
+        bound = copy.copy(self)
+        bound._function, bound._unbound = partial(self._function, instance), False
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.spec.name}>"
+
+    async def invoke(self, effect: RunTool, deps: object = None) -> ToolReturned:
+        """Run the call on trio or asyncio. An exception is a `failure`, a timeout `interrupted`."""
+        context, began = ToolContext(deps, effect.call.id, effect.key), perf_counter()
+        try:
+            call = self._call(effect, context)
+            if effect.timeout is None:
+                output = _output(await (call() if self._async else call_async(call)))
+            else:
+                output = _timed_out(effect)
+                with anyio.move_on_after(effect.timeout):
+                    output = _output(await (call() if self._async else call_async(call)))
+        except BaseException as error:
+            output = _failure(error)
+        finally:
+            context._given_up = True
+        return ToolReturned(effect.id, output, perf_counter() - began)
+
+    def invoke_sync(self, effect: RunTool, deps: object = None) -> ToolReturned:
+        """Like `invoke`, blocking. A function that outlasts its timeout is left in its thread."""
+        if self._async:
+            return block_on(self.invoke(effect, deps))
+        context, began = ToolContext(deps, effect.call.id, effect.key), perf_counter()
+        try:
+            call = partial(call_sync, self._call(effect, context))
+            output = _output(call()) if effect.timeout is None else _within_timeout(effect, call)
+        except BaseException as error:
+            output = _failure(error)
+        finally:
+            context._given_up = True
+        return ToolReturned(effect.id, output, perf_counter() - began)
+
+    def _call(self, effect: RunTool, context: ToolContext) -> Callable[[], Any]:
+        try:
+            args, kwargs = self._bind(effect.arguments, context)
+        except ValueError as error:
+            raise _BadArguments(error) from None
+        return partial(self._function, *args, **kwargs)
+
+
+def _takes_context(function: Callable[..., Any]) -> bool:
+    try:
+        first = next(iter(inspect.signature(function).parameters.values()))
+    except (StopIteration, ValueError, TypeError):
+        return False
+    return "ToolContext" in str(first.annotation)  # Whether postponed, subscripted or optional.
+
+
+def _with_context(arguments: dict[str, Any], context: ToolContext) -> Any:
+    return (context,), arguments
+
+
+def _without_context(arguments: dict[str, Any], context: ToolContext) -> Any:
+    return (), arguments
+
+
+def _output(value: object) -> ToolOutput:
+    return value if isinstance(value, ToolOutput) else ToolOutput(value)
+
+
+def _timed_out(effect: RunTool) -> ToolOutput:
+    text = f"The call timed out after {effect.timeout:g} s, so its effects are unknown."
+    return ToolOutput(text, "interrupted")
+
+
+def _within_timeout(effect: RunTool, call: Callable[[], object]) -> ToolOutput:
+    future: Future[object] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=copy_context().run, args=(work,), daemon=True)
+    thread.start()
+    thread.join(effect.timeout)
+    return _output(future.result()) if future.done() else _timed_out(effect)
+
+
+def _failure(error: BaseException) -> ToolOutput:
+    """Return a tool's exception as its output. Cancellation and Ctrl-C are raised again."""
+    if isinstance(error, _BadArguments):
+        return ToolOutput(f"The arguments are not valid: {error}", "failure")
+    if not isinstance(error, Exception | SystemExit) and not _cancelled_by_nobody(error):
+        raise error
+    text = f"{type(error).__name__}: {plain(error)}".removesuffix(": ")
+    return ToolOutput(text, "failure", traceback="".join(traceback.format_exception(error)))
+
+
+def _cancelled_by_nobody(error: BaseException) -> bool:
+    """Awaiting a cancelled asyncio future raises `CancelledError` in a task that is not."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio is None or not isinstance(error, asyncio.CancelledError):
+        return False
+    try:
+        return not asyncio.current_task().cancelling()
+    except RuntimeError:  # No loop runs in this thread.
+        return True
+
+
+class _Options(TypedDict, total=False):
+    name: str
+    description: str
+    approval: bool
+    idempotent: bool
+    eager: bool
+    timeout: float | None
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[_Options]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_Options]) -> Any:
+    """Make a tool of a function, from its signature and docstring: `@tool` or `@tool(...)`.
+
+    The options are `name`, `description`, `approval`, `idempotent`, `eager` and `timeout`, as in
+    `ToolSpec`.
+
+    Raises:
+        TypeError: The signature cannot be described. The message names the parameter.
+    """
+    namespace = sys._getframe(1).f_locals  # Postponed annotations may name the caller's locals.
+    make = partial(from_function, options=options, namespace=namespace)
+    return make if function is None else make(function)
+
+
+def from_function(
+    function: Callable[..., Any],
+    options: Mapping[str, Any] = {},
+    namespace: Mapping[str, Any] | None = None,
+) -> Tool:
+    """Do the work of `tool`."""
+    if isinstance(function, Tool):
+        function = function._function
+    if not callable(function):
+        raise TypeError(f"{function!r} is not callable; give a name as @tool(name=...)")
+    method = _is_unbound_method(function)
+    about = describe(function, ToolContext, namespace=namespace, method=method)
+    fields = {"name": about.name, "description": about.description, **options}
+    made = Tool(ToolSpec(parameters=about.parameters, **fields), function)
+    made._bind, made._unbound = about.bind, method
+    return made
+
+
+def _is_unbound_method(function: Callable[..., Any]) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    owner = function.__qualname__.rpartition(".")[0]
+    first = next(iter(inspect.signature(function).parameters), None)
+    return bool(owner) and not owner.endswith("<locals>") and first == "self"
+
+
+def wrapped(inner: Tool, wrapper: Callable[..., Any], effect: RunTool) -> Tool:
+    """Return a tool that hands this one call to `wrapper(effect, proceed, context)`."""
+
+    def bind(arguments: dict[str, Any], context: ToolContext) -> Any:
+        async def proceed(changed: RunTool = effect) -> ToolOutput:
+            return (await inner.invoke(changed, deps=context.deps)).output
+
+        def proceed_sync(changed: RunTool = effect) -> ToolOutput:
+            return inner.invoke_sync(changed, deps=context.deps).output
+
+        return (effect, proceed if is_async(wrapper) else proceed_sync, context), {}
+
+    outer = Tool(inner.spec, wrapper)
+    outer._bind = bind
+    return outer
