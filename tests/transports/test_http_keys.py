@@ -129,7 +129,8 @@ def test_a_bad_base_url_is_not_quoted():
 @every_mode
 @pytest.mark.parametrize("own", [False, True])
 def test_a_redirect_is_not_followed(mode, own):
-    clients = httpx2.Client(follow_redirects=True), httpx2.AsyncClient(follow_redirects=True)
+    options = {"follow_redirects": True, "limits": httpx2.Limits(max_keepalive_connections=0)}
+    clients = httpx2.Client(**options), httpx2.AsyncClient(**options)
     with Server([]) as other:
         moved = body("", 307, {"location": f"{other.url}/chat/completions?token=abc"})
         with Server([moved]) as server:

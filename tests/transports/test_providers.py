@@ -137,12 +137,12 @@ def test_a_rows_quirks_reach_the_wire_and_can_be_replaced(monkeypatch):
     with Server(lambda _: "Hi") as server:
         ask(model("mistral:m", base_url=server.url), request=request)
         ask(model("mistral:m", base_url=server.url, quirks=Quirks()), request=request)
-        row = evolve(PROVIDERS["mistral"], base_url=server.url, quirks=Quirks(id_length=5))
+        row = evolve(PROVIDERS["mistral"], base_url=server.url, quirks=Quirks(id_length=7))
         monkeypatch.setitem(PROVIDERS, "mistral", row)
         ask(model("mistral:m", api_key="k"), request=request)
         ask(HttpModel(Provider("openai-chat", server.url), "m"), request=request)
     bodies = [request.json for request in server.requests]
-    assert [len(body["messages"][2]["tool_call_id"]) for body in bodies] == [9, 6, 5, 6]
+    assert [len(body["messages"][2]["tool_call_id"]) for body in bodies] == [9, 6, 7, 6]
     assert [body.get("max_tokens") for body in bodies] == [9, None, None, None]
 
 

@@ -3,8 +3,9 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from ._codecs import Codec, Decoder, HttpRequest, Limits, Quirks, UnsupportedError, codec
+from ._codecs import Codec, Decoder, HttpRequest, Limits, Quirks, SseParser, UnsupportedError, codec
 from ._providers import PROVIDERS, Provider
+from ._transcripts import export_messages, import_messages
 
 if TYPE_CHECKING:
     from ._http import HttpModel, model
@@ -24,8 +25,11 @@ __all__ = [
     "Limits",
     "Provider",
     "Quirks",
+    "SseParser",
     "UnsupportedError",
     "codec",
+    "export_messages",
+    "import_messages",
     "model",
 ]
 
