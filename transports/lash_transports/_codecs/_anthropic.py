@@ -47,6 +47,7 @@ class AnthropicDecoder(WireDecoder):
         self._blocks: dict[object, tuple[Draft, Object]] = {}
         self._text: Draft | None = None
         self._spans: list[Object] = []
+        self._doubtful: Draft | None = None
 
     def _event(self, event: Object) -> None:
         kind = event.get("type")
@@ -54,11 +55,10 @@ class AnthropicDecoder(WireDecoder):
             delta, index = event["delta"], event.get("index")
             if index not in self._blocks and delta.get("type") == "text_delta":
                 self._begin(index, {"type": "text"})
-            draft, block = self._blocks[index]
             if field := _DELTA_TEXT.get(delta.get("type")):
-                self._write(draft, delta.get(field) or "")
-            else:
-                self._amend(block, self._kept(delta))
+                self._write(self._blocks[index][0], delta.get(field) or "")
+            elif index in self._blocks:
+                self._amend(self._blocks[index][1], self._kept(delta))
         elif kind == "content_block_start":
             self._begin(event.get("index"), event["content_block"])
         elif kind == "content_block_stop":
@@ -87,8 +87,7 @@ class AnthropicDecoder(WireDecoder):
     def _begin(self, index: object, block: Object) -> None:
         self._complete(index)
         kind, block = block.get("type"), dict(block)
-        if self._calls and not any(draft is self._calls[-1] for draft, _ in self._blocks.values()):
-            self._end(self._calls[-1])  # Since something follows it, it was not cut off.
+        self._end(self._doubtful)  # Since something follows it, it was not cut off.
         if kind == "text":
             draft = self._text = self._text or self._open("text")
             self._write(draft, block.get("text") or "")
@@ -129,9 +128,11 @@ class AnthropicDecoder(WireDecoder):
             if not draft.chunks and (index == "whole" or block.get("input")):
                 self._write(draft, arguments_text(block.get("input")))
             if not draft.is_whole_call():
-                return  # It may have been cut off, which only what follows will tell.
+                self._doubtful = draft
+                return
         elif draft.kind == "reasoning":
-            draft.data = given(signature=block.get("signature"), data=block.get("data"))
+            secret = "signature" if block["type"] == "thinking" else "data"
+            draft.data = given(**{secret: block.get(secret)})
         else:
             arguments = as_object(draft.text) if draft.chunks else block.get("input", {})
             if draft.chunks:
@@ -274,22 +275,22 @@ class Anthropic(Wire):
         blocks = [
             given(
                 type="tool_result",
-                tool_use_id=result.id,
+                tool_use_id=result.call.id,
                 content=only_text(result.content) or list(map(_block, result.content)),
                 is_error=result.failed or None,
-                toolset_name=(self._own(result.call) or {}).get("toolset_name"),
+                toolset_name=(self.own(result.call) or {}).get("toolset_name"),
             )
             for result in results
         ]
         return [{"role": "user", "content": blocks}]
 
-    def reply(self, parts: tuple[Part, ...], ids: dict[str, str], resumed: bool) -> list[Object]:
+    def reply(self, parts: tuple[Part, ...], resumed: bool) -> list[Object]:
         """Spell a reply."""
         blocks: list[Object] = []
         for part in parts:
-            data = self._own(part)
+            data = self.own(part)
             if isinstance(part, ToolCall):
-                call = {"type": "tool_use", "id": ids[part.id], "name": self.names.sent(part.name)}
+                call = {"type": "tool_use", "id": part.id, "name": self.names.sent(part.name)}
                 blocks.append({**call, "input": as_object(part.arguments) or {}, **(data or {})})
             elif isinstance(part, Reasoning):
                 if data and "data" in data:
@@ -311,7 +312,7 @@ class Anthropic(Wire):
     def paused(self, parts: tuple[Part, ...]) -> bool:
         """Whether the provider left this reply unfinished, and wants it back as it is."""
         for part in reversed(parts):
-            data = self._own(part)
+            data = self.own(part)
             if isinstance(part, Text):
                 return bool(data and data.get("paused"))
             if data is not None:

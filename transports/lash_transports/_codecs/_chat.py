@@ -85,16 +85,16 @@ class Chat(Wire):
         """Spell a user's message."""
         return [{"role": "user", "content": only_text(content) or list(map(_block, content))}]
 
-    def reply(self, parts: tuple[Part, ...], ids: dict[str, str], resumed: bool) -> list[Object]:
+    def reply(self, parts: tuple[Part, ...], resumed: bool) -> list[Object]:
         """Spell a reply. Reasoning goes back in the field that it came in."""
         message: Object = {"role": "assistant", "content": None}
         texts, calls, thoughts = [], [], []
         for part in parts:
-            data = self._own(part) or {}
+            data = self.own(part) or {}
             if isinstance(part, ToolCall):
                 name, arguments = self.names.sent(part.name), valid_arguments(part.arguments)
                 function = {"name": name, "arguments": arguments}
-                calls.append({"id": ids[part.id], "type": "function", "function": function, **data})
+                calls.append({"id": part.id, "type": "function", "function": function, **data})
             elif isinstance(part, Reasoning):
                 message |= data.get("fields", {})
                 if details := data.get("details"):
@@ -125,7 +125,7 @@ class Chat(Wire):
     def results(self, results: list[Result]) -> list[Object]:
         """Spell the results of one reply."""
         return [
-            {"role": "tool", "tool_call_id": result.id, "content": joined(result.content)}
+            {"role": "tool", "tool_call_id": result.call.id, "content": joined(result.content)}
             for result in results
         ]
 

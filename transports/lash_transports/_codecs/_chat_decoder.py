@@ -159,11 +159,7 @@ class ChatDecoder(WireDecoder):
         function = piece.get("function") or {}
         call_id, name, index = piece.get("id"), function.get("name"), piece.get("index")
         text = arguments_text(function.get("arguments"))
-        call = self._by_index.get(index) if streamed else None
-        if call and call_id and call_id != call.id and not name:  # The id outranks the index.
-            call = next((each for each in self._calls if each.id == call_id), call)
-        if call is None and streamed and self._calls and not (call_id or name) and index is None:
-            call = self._calls[-1]
+        call = self._continued(index, call_id, name) if streamed else None
         if call is None or self._is_another(call, call_id, name, text):
             self._end_thought()
             self._end(self._text)
@@ -185,6 +181,15 @@ class ChatDecoder(WireDecoder):
         if extra := piece.get("extra_content"):
             call.data["extra_content"] = self._kept(extra)
         self._write(call, text)
+
+    def _continued(self, index: object, call_id: object, name: object) -> Draft | None:
+        """Return the call that a piece seems to belong to. Indexes may be missing or wrong."""
+        call = self._by_index.get(index)
+        if name or not self._calls or (call and call_id in (None, "", call.id)):
+            return call
+        if call_id:
+            return next((each for each in reversed(self._calls) if each.id == call_id), call)
+        return self._calls[-1] if index is None or None in self._by_index else None
 
     def _is_another(self, call: Draft, call_id: object, name: object, text: str) -> bool:
         """Whether a piece with `call`'s index begins a new call, as some servers reuse indexes."""

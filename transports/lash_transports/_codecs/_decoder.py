@@ -59,6 +59,7 @@ class Draft:
     after: list[Part] = field(factory=list)
     done: bool = False
     _spanned: int = 0
+    _checks: int = 16  # Each parses all the arguments, so there must be a last one.
 
     @property
     def text(self) -> str:
@@ -66,9 +67,10 @@ class Draft:
         return "".join(self.chunks)
 
     def is_whole_call(self) -> bool:
-        """Whether the arguments are a JSON object, and so cannot have been cut off."""
-        if not self.chunks or not "".join(self.chunks[-4:]).rstrip().endswith("}"):
+        """Whether the arguments are known to be a JSON object, and so cannot have been cut off."""
+        if not self._checks or not "".join(self.chunks[-4:]).rstrip().endswith("}"):
             return False
+        self._checks -= 1
         return as_object(self.text) is not None
 
     def span(self) -> int:
@@ -249,7 +251,7 @@ class WireDecoder:
                 self._whole(value)
         if self._stop is None:
             kinds = [v for k, v in self._headers.items() if k.lower() == "content-type"]
-            if self._sse and not self._streamed and "event-stream" not in "".join(kinds):
+            if self._sse and not self._streamed and kinds and "event-stream" not in kinds[0]:
                 raise self._bad(f"the response is not JSON: {_excerpt(body)}")
             cut = "the response ended before the reply was complete"
             raise Failure(ModelError(cut, True, kind="cut", status=self._status))

@@ -41,7 +41,7 @@ def classify(body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
     fields = obj(error)
     details = objects(fields.get("details"))
     labels = [fields.get(key) for key in ("code", "type", "status")]
-    labels += [obj(fields.get("details")).get("error_code"), *(d.get("reason") for d in details)]
+    labels += [detail.get("reason") for detail in details]
     codes = " ".join(label for label in labels if isinstance(label, str)).lower()
     message = _message(error) or f"HTTP {status} with no explanation"
     words = f"{codes} {message.lower()}"
@@ -49,7 +49,7 @@ def classify(body: Any, status: int, headers: Mapping[str, str]) -> ModelError:
     meant = _status_meant(fields, codes) if accepted else status
 
     retryable = False
-    if re.search(_QUOTA, words) or _daily_quota(details):
+    if re.search(_QUOTA, f"{words} {fields.get('details')}") or _daily_quota(details):
         kind = "quota"
     elif meant != 429 and re.search(_OVERFLOW, words) and not re.search(_PER_MINUTE, words):
         kind = "context_overflow"

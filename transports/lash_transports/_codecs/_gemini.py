@@ -246,7 +246,7 @@ class Gemini(Wire):
         """Spell the results of one reply."""
         responses = [
             given(
-                id=(self._own(result.call) or {}).get("id"),
+                id=(self.own(result.call) or {}).get("id"),
                 name=self.names.sent(result.call.name),
                 response={"error" if result.failed else "output": joined(result.content)},
                 parts=[_block(item) for item in result.content if isinstance(item, Attachment)],
@@ -259,11 +259,11 @@ class Gemini(Wire):
         """Whether an attachment that fits can also go inside a result."""
         return not item.url and super().fits_result(item)
 
-    def reply(self, parts: tuple[Part, ...], ids: dict[str, str], resumed: bool) -> list[Object]:
+    def reply(self, parts: tuple[Part, ...], resumed: bool) -> list[Object]:
         """Spell a reply, with each signature on the part that it came on."""
         blocks: list[Object] = []
         for part in parts:
-            data = self._own(part)
+            data = self.own(part)
             signed = given(thoughtSignature=data.get(_SIGNATURE)) if data else {}
             if isinstance(part, ToolCall):
                 call = given(id=data and data.get("id"), name=self.names.sent(part.name))

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from attrs import evolve, field, frozen
+from attrs import evolve, field, fields_dict, frozen, validators
+
+from lash_py import Settings
 
 FOREIGN_SIGNATURE = "skip_thought_signature_validator"
 
@@ -48,10 +50,16 @@ class Quirks:
 
     renamed: dict[str, str] = field(factory=dict, hash=False)
     extra: dict[str, Any] = field(factory=dict, hash=False)
-    unsupported: tuple[str, ...] = field(default=(), converter=_names)
+    unsupported: tuple[str, ...] = field(
+        default=(),
+        converter=_names,
+        validator=validators.deep_iterable(validators.in_(list(fields_dict(Settings)))),
+    )
     media: tuple[str, ...] | None = field(default=None, converter=_maybe_names)
     result_media: tuple[str, ...] | None = field(default=None, converter=_maybe_names)
-    id_length: int | None = None
+    id_length: int | None = field(
+        default=None, validator=validators.optional(validators.in_(range(6, 41)))
+    )
     late_system: bool | None = None
     user_after_tool: bool = True
     trailing_assistant: bool | None = None

@@ -71,12 +71,13 @@ class ResponsesDecoder(WireDecoder):
     def _draft(self, event: Object, item: Object, added: bool = False) -> Draft:
         """Find or open the item's draft. Some servers give no index, or the same for every item."""
         index, item_type = event.get("output_index"), item.get("type")
-        known = [self._by_key.get(item.get("id") or ()), None if added else self._by_key.get(index)]
-        for draft in known:
-            if draft and self._types[draft] == item_type and not draft.done:
+        found = [self._by_key.get(key) for key in (index, item.get("id")) if key is not None]
+        known = [draft for draft in found if draft and self._types[draft] == item_type]
+        if len(known) == 2 and known[0] is known[1] and not (added and known[0].done):
+            return known[0]
+        for draft in () if added else reversed(known):
+            if not draft.done or index is None:
                 return draft
-        if known[0] and self._types[known[0]] == item_type and item_type != "function_call":
-            return known[0]  # Told twice.
         kind = _KINDS.get(item_type, "other")
         if kind == "call":
             draft = self._open_call(item.get("call_id"), item.get("name"))
@@ -221,25 +222,29 @@ class Responses(Wire):
     def results(self, results: list[Result]) -> list[Object]:
         """Spell the results of one reply."""
         return [
-            {"type": "function_call_output", "call_id": each.id, "output": _content(each.content)}
+            {
+                "type": "function_call_output",
+                "call_id": each.call.id,
+                "output": _content(each.content),
+            }
             for each in results
         ]
 
-    def reply(self, parts: tuple[Part, ...], ids: dict[str, str], resumed: bool) -> list[Object]:
+    def reply(self, parts: tuple[Part, ...], resumed: bool) -> list[Object]:
         """Spell a reply. Reasoning and the ids of the items after it go together, or neither."""
         items: list[Object] = []
         waiting: list[Object] = []
         thoughts: set[object] = {None}
         call_ids = Counter(str(obj(p.value).get("call_id")) for p in parts if isinstance(p, Opaque))
         for part in parts:
-            data = self._own(part)
+            data = self.own(part)
             if isinstance(part, Reasoning):
                 if data:
                     waiting.append(data)
-                    thoughts.add(data.get("id"))
+                    thoughts.add(str(data.get("id")))
                 continue
             intact = data is not None and data.get("follows") in thoughts
-            item = self._item(part, data or {}, intact, ids)
+            item = self._item(part, data or {}, intact)
             if isinstance(part, Opaque) and item and _unanswered(item, call_ids):
                 item = None
             if isinstance(part, Text) and not (waiting or plain_text(part)):
@@ -247,18 +252,18 @@ class Responses(Wire):
             if item and intact:
                 items += waiting
             else:
-                thoughts -= {thought["id"] for thought in waiting if "id" in thought}
+                thoughts -= {str(thought.get("id")) for thought in waiting}
             items += [item] if item else []
             waiting = []
         return items
 
-    def _item(self, part: Part, data: Object, intact: bool, ids: dict[str, str]) -> Object | None:
+    def _item(self, part: Part, data: Object, intact: bool) -> Object | None:
         item_id = data.get("id") if intact else None
         if isinstance(part, ToolCall):
             return given(
                 type="function_call",
                 id=item_id if str(item_id).startswith("fc") else None,
-                call_id=ids[part.id],
+                call_id=part.id,
                 name=self.names.sent(part.name),
                 arguments=valid_arguments(part.arguments),
                 namespace=data.get("namespace"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from attrs import evolve
 
-from lash_py import Attachment, Json, Message, Part, Text, ToolCall, ToolResult
+from lash_py import Attachment, Json, Message, Opaque, Part, Text, ToolCall, ToolResult
 
 from ._interface import UnsupportedError
 from ._json import Object, as_text, dump, from_base64, to_base64
@@ -33,7 +33,6 @@ class Result(NamedTuple):
     """A result ready to send. `content` is never empty, and tells of any status but success."""
 
     call: ToolCall
-    id: str
     failed: bool
     content: Content
 
@@ -130,7 +129,7 @@ class Transcript:
         self._refused: Attachment | None = None
         # The last reply waits here until its results, or the next message, have come.
         self._reply: tuple[Part, ...] = ()
-        self._sent_ids: dict[str, str] = {}
+        self._unanswered: dict[str, list[str]] = {}  # The ids as sent, by the ids as stored.
         self._results: dict[str, ToolResult] = {}
 
     def add(self, message: Message) -> None:
@@ -139,15 +138,19 @@ class Transcript:
             self._refused = None
         if message.role == "tool":
             for part in message.parts:
-                if not isinstance(part, ToolResult) or part.call_id not in self._sent_ids:
+                if not isinstance(part, ToolResult) or part.call_id not in self._unanswered:
                     raise UnsupportedError("a result answers no call; see lash_py.check_history")
-                self._results[part.call_id] = part
-            if len(self._results) == len(self._sent_ids):
+                self._results[self._unanswered[part.call_id].pop(0)] = part
+                if not self._unanswered[part.call_id]:
+                    del self._unanswered[part.call_id]
+            if not self._unanswered:
                 self._settle(resumed=True)
         elif message.role == "assistant":
-            self._settle(resumed=True)
-            self._reply = message.parts
-            self._sent_ids = {call.id: self._ids.sent(call.id) for call in message.calls}
+            own = self._wire.own
+            self._settle(any(isinstance(p, Opaque) and own(p) is not None for p in message.parts))
+            self._reply = tuple(
+                [self._call(p) if isinstance(p, ToolCall) else p for p in message.parts]
+            )
         elif content := self._content(message.parts, prompt=message.role == "user"):
             self._settle(resumed=False)
             if message.role == "system":
@@ -164,27 +167,34 @@ class Transcript:
                 "convert it, give its bytes, or use a model that takes it"
             )
         items = self._items
-        if self._reply or not items.last:
+        if self._reply or items.last in ("", "assistant"):
             items = items.copy()
             self._turn(items, resumed=True)
             stays = (
-                self._quirks.trailing_assistant or self._sent_ids or self._wire.paused(self._reply)
+                self._quirks.trailing_assistant
+                or self._unanswered
+                or self._wire.paused(self._reply)
             )
             if not items.last or (items.last == "assistant" and not stays):
                 self._user(items, [GO_ON])
         return Encoded(bytes(items.data), items.marks, self._system)
 
+    def _call(self, call: ToolCall) -> ToolCall:
+        sent = self._ids.sent(call.id)
+        self._unanswered.setdefault(call.id, []).append(sent)
+        return call if sent == call.id else evolve(call, id=sent)
+
     def _settle(self, resumed: bool) -> None:
         if self._reply:
             self._turn(self._items, resumed)
-            self._reply, self._sent_ids, self._results = (), {}, {}
+            self._reply, self._unanswered, self._results = (), {}, {}
 
     def _turn(self, items: Items, resumed: bool) -> None:
         """Write the waiting reply, then its results in call order."""
-        wire, ids = self._wire, self._sent_ids
+        wire = self._wire
         media: Content = []
         for parts in _batches(self._reply, wire.max_calls):
-            if reply := wire.reply(parts, ids, resumed):
+            if reply := wire.reply(parts, resumed):
                 if not items.last and wire.user_first:
                     self._user(items, [GO_ON])
                 items.add("assistant", reply)
@@ -209,7 +219,7 @@ class Transcript:
                 media += [f"[{describe(item)} from {call.name}]", item]
         if failed:
             content = [f"[{result.status}] {joined(content)}".rstrip()]
-        return Result(call, self._sent_ids[call.id], failed, content or [_NO_OUTPUT])
+        return Result(call, failed, content or [_NO_OUTPUT])
 
     def _note(self, content: Content) -> None:
         items, text = self._items, joined(content)
@@ -226,7 +236,7 @@ class Transcript:
 
     def _user(self, items: Items, content: Content) -> None:
         if items.last == "tool" and not self._quirks.user_after_tool:
-            items.add("assistant", self._wire.reply((Text(_ACKNOWLEDGED),), {}, False))
+            items.add("assistant", self._wire.reply((Text(_ACKNOWLEDGED),), resumed=False))
         items.add("user", self._wire.user(content))
 
     def _content(self, parts: Iterable[Part], prompt: bool = False) -> Content:

@@ -105,8 +105,8 @@ class Wire:
         """Spell a system message."""
         return [{"role": "system", "content": text}]
 
-    def reply(self, parts: tuple[Part, ...], ids: dict[str, str], resumed: bool) -> list[Object]:
-        """Spell a reply, given its calls' ids. Unless `resumed`, a user speaks next."""
+    def reply(self, parts: tuple[Part, ...], resumed: bool) -> list[Object]:
+        """Spell a reply. Unless it is `resumed`, its open hosted calls never get a result."""
         raise NotImplementedError
 
     def results(self, results: list[Result]) -> list[Object]:
@@ -133,7 +133,7 @@ class Wire:
         """Whether an attachment that fits can also go inside a result."""
         return _among(item, self.quirks.result_media)
 
-    def _own(self, part: Part) -> Object | None:
+    def own(self, part: Part) -> Object | None:
         """Return the part's replay data, if this codec issued it."""
         replay = getattr(part, "replay", None)
         return replay.data if replay is not None and replay.issuer == self.issuer else None
