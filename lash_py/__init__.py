@@ -94,6 +94,7 @@ if TYPE_CHECKING:
     from ._stores._postgres import PostgresStore
     from ._stores._sqlite import SqliteStore
     from ._tools._context import ToolContext
+    from ._tools._documents import Document, Documents
     from ._tools._tool import Tool, tool
     from ._tools._toolkit import Toolkit
     from ._tools._types import TypeSchema
@@ -115,6 +116,8 @@ _LAZY: dict[str, str] = {
     "Tool": "._tools._tool",
     "tool": "._tools._tool",
     "ToolContext": "._tools._context",
+    "Document": "._tools._documents",
+    "Documents": "._tools._documents",
     "Toolkit": "._tools._toolkit",
     "repair": "._history._repair",
     "Repair": "._history._repair",
@@ -151,6 +154,8 @@ __all__ = [
     "Decide",
     "Decided",
     "Delta",
+    "Document",
+    "Documents",
     "Done",
     "Driver",
     "DriverAction",

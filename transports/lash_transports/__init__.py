@@ -9,10 +9,12 @@ from ._transcripts import export_messages, import_messages
 
 if TYPE_CHECKING:
     from ._http import HttpModel, model
+    from ._mcp import McpServer
 
 # Loaded on first use, so that a host that only wants codecs loads no HTTP client.
 _LAZY = {
     "HttpModel": "._http",
+    "McpServer": "._mcp",
     "model": "._http",
 }
 
@@ -23,6 +25,7 @@ __all__ = [
     "HttpModel",
     "HttpRequest",
     "Limits",
+    "McpServer",
     "Provider",
     "Quirks",
     "SseParser",

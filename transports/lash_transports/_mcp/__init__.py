@@ -1,0 +1,5 @@
+"""MCP servers as toolkits, on the official SDK."""
+
+from ._server import McpServer
+
+__all__ = ["McpServer"]
