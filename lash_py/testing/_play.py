@@ -1,0 +1,219 @@
+"""One generated run. A tape of bytes sets it up, and each further tape makes one move."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from attrs import evolve
+
+from .. import (
+    Advised,
+    AskApproval,
+    CallModel,
+    Cancel,
+    Config,
+    Consult,
+    Decided,
+    Driver,
+    Elapsed,
+    HistoryError,
+    Input,
+    Message,
+    ModelFailed,
+    ModelInfo,
+    ModelReplied,
+    ModelReply,
+    ModelStreamed,
+    Overrides,
+    Recover,
+    RunTool,
+    Settings,
+    Start,
+    Steer,
+    TextDelta,
+    ToolCall,
+    ToolOutput,
+    ToolReturned,
+    ToolSpec,
+)
+from ._checked import CheckedMachine
+from ._rules import LawBroken, broken
+from ._samples import TOOLS, Samples
+
+Replies = Callable[[ModelReply], ModelReply] | Sequence[ModelReply] | None
+
+_MAX_MOVES = 2000  # Far more than a few turns need.
+_CONSULTS: Any = ("before_turn", "before_completion", "context_overflow")
+_MODELS = (
+    ModelInfo("a"),
+    ModelInfo("b", output_format="json_schema"),
+    ModelInfo("c", output_format="openai_strict", forced_tool=False, output_with_tools=False),
+)
+_OTHER_TOOLS = (evolve(TOOLS[0], approval=True), ToolSpec("extra", eager=True), TOOLS[3])
+
+
+class Play:
+    """Plays `tapes`, then gives plain answers until the run ends. A tape that runs out reads 0.
+
+    Attributes:
+        error: The law that was broken, if any.
+        tapes: As much of each tape as was read.
+    """
+
+    def __init__(self, driver: Driver, replies: Replies, tapes: Sequence[bytes]) -> None:
+        self._replies, self._samples = replies, Samples(self._below)
+        self._given, self._tape, self._read = iter(tapes), b"", 0
+        self._streams: dict[str, deque[Input]] = {}
+        self.tapes: list[bytes] = []
+        self.inputs: list[Input] = []
+        self.error: LawBroken | None = None
+        self._next_tape()
+        self.config, self.history = self._config(driver), self._history()
+        try:
+            self._play()
+        except LawBroken as error:
+            self.error = error
+        except HistoryError:
+            if self.inputs:
+                raise
+        self._next_tape()
+        del self.tapes[0]
+
+    def _below(self, n: int) -> int:
+        self._read += 1
+        return self._tape[self._read - 1] % n if self._read <= len(self._tape) else 0
+
+    def _next_tape(self) -> None:
+        self.tapes.append(self._tape[: self._read])
+        self._tape, self._read = next(self._given, b""), 0
+
+    def _config(self, driver: Driver) -> Config:
+        s, reserved = self._samples, getattr(driver, "reserved", ())
+        tools = [spec for spec in TOOLS if s.below(8) and spec.name not in reserved]
+        choices = Settings(tool_choice="required"), Settings(first_tool_choice="required")
+        return Config(
+            driver,
+            [] if s.one_in(20) else tools,
+            s.pick("", "Be brief."),
+            s.pick(*[Settings()] * 4, Settings(temperature=0.0), *choices),
+            max_turns=s.pick(100, 1, 2, 3, 4, 6),
+            max_retries=s.pick(2, 0, 1),
+            max_concurrency=s.pick(32, 32, 1, 2),
+            models=s.pick((), (), _MODELS[:2], _MODELS[1:], _MODELS[::-1]),
+            consult=frozenset(kind for kind in _CONSULTS if s.one_in(3)),
+            last_turn=s.one_in(3),
+            max_result_chars=s.pick(100_000, 100_000, 100_000, 8),
+            token_budget=s.pick(0, 50, 100) if s.one_in(10) else None,
+            call_budget=s.pick(0, 1, 3) if s.one_in(8) else None,
+        )
+
+    def _history(self) -> list[Message]:
+        s = self._samples
+        history = s.history(TOOLS) if s.one_in(3) else []
+        if history and s.one_in(8):  # Often that breaks pairing.
+            del history[s.below(len(history))]
+        return history
+
+    def _play(self) -> None:
+        checked = CheckedMachine(self.config, self.history)
+        self._machine = checked.machine
+        for input in self._moves():
+            self.inputs.append(input)
+            checked.handle(input)
+
+    def _moves(self) -> Iterator[Input]:
+        s = self._samples
+        self._next_tape()
+        if s.one_in(20):
+            yield self._surprise()
+        yield Start(None if s.one_in(10) else s.message(), metadata=s.pick(None, {"n": 1}))
+        for _ in range(_MAX_MOVES):
+            self._next_tape()
+            if self._machine.result:
+                yield from s.some(self._surprise, 0, 1, 2)
+                return
+            if s.one_in(6):
+                yield self._surprise()
+            else:
+                yield from self._answer(s.pick(*self._machine.pending))
+        broken(6, f"the run had not ended after {_MAX_MOVES} moves")
+
+    def _surprise(self) -> Input:
+        s = self._samples
+        match s.below(12):
+            case 0 | 1 | 2:
+                return Steer(s.message())
+            case 3 | 4 | 5:
+                running = [e.id for e in self._machine.pending if isinstance(e, RunTool)]
+                return Recover(alive=[id for id in running if s.one_in(5)])
+            case 6 | 7:
+                return Cancel(after_turn=s.one_in(2))
+            case 8 if self.inputs:
+                return s.pick(*self.inputs[-100:])
+        ids = [getattr(each, "id", "") for each in (*self._machine.pending, *self.inputs[-100:])]
+        id = s.pick(*ids, "never") + s.pick("", "", "", "0")
+        return s.pick(
+            ToolReturned(id, ToolOutput("Stray result.")),
+            ModelReplied(id, ModelReply("Stray reply.")),
+            ModelStreamed(id, TextDelta("Stray text.")),
+            ModelFailed(id, s.error()),
+            Decided(id, "approve"),
+            Elapsed(id),
+            Advised(id),
+        )
+
+    def _answer(self, effect: Any) -> Iterator[Input]:
+        s = self._samples
+        if isinstance(effect, CallModel):
+            if effect.id not in self._streams:
+                self._streams[effect.id] = deque(self._stream(effect))
+            stream = self._streams[effect.id]
+            for _ in range(min(s.pick(len(stream), 1, 2, 4), len(stream))):
+                yield stream.popleft()
+        elif isinstance(effect, RunTool):
+            yield ToolReturned(effect.id, s.output(), s.pick(0.0, 0.25, 1e308))
+        elif isinstance(effect, AskApproval):
+            decision: Any = s.pick("approve", "reject", "approve_always")
+            yield Decided(effect.id, decision, s.text("Reason") if s.one_in(2) else "")
+        elif isinstance(effect, Consult):
+            yield self._advice(effect.id) if s.one_in(2) else Advised(effect.id)
+        else:
+            yield Elapsed(effect.id)
+
+    def _stream(self, effect: CallModel) -> list[Input]:
+        s = self._samples
+        tools = {spec.name: spec for spec in (*self.config.tools, *effect.request.tools)}
+        reply = s.reply(list(tools.values()))
+        if self._replies and not s.one_in(6):
+            if callable(self._replies):
+                reply = self._replies(reply)
+            else:
+                reply = self._replies[(s.below(256) + 256 * s.below(256)) % len(self._replies)]
+        deltas = s.deltas(reply) if s.below(3) else []
+        end: Input = ModelReplied(effect.id, reply)
+        if s.one_in(4):
+            deltas = deltas[: len(deltas) - s.below(len(deltas) + 1)]
+            end = ModelFailed(effect.id, s.error())
+        elif s.one_in(12):  # The whole reply disagrees with its stream.
+            parts = [evolve(p, id="") if isinstance(p, ToolCall) else p for p in reply.parts]
+            end = ModelReplied(effect.id, evolve(reply, parts=s.pick(parts, reply.parts[1:], ())))
+        return [*(ModelStreamed(effect.id, delta) for delta in deltas), end]
+
+    def _advice(self, id: str) -> Advised:
+        s, size = self._samples, len(self._machine.history)
+        messages = s.some(s.message, 0, 0, 1)
+        if size and s.one_in(3):
+            first = s.below(min(size, 200)) if s.one_in(2) else 0
+            covers = first, s.pick(-1, -2, first)
+            messages.append(Message("user", s.fresh("Summary "), covers=covers))
+        reserved = getattr(self.config.driver, "reserved", ())
+        tools = [spec for spec in _OTHER_TOOLS if spec.name not in reserved]
+        options: dict[str, Any] = {
+            "model": s.pick("b", "other"),
+            "tools": s.pick(tools, tools, []),
+            "system": "Be thorough.",
+            "settings": Settings(max_tokens=10),
+            "messages": s.pick([s.message()], list(self._machine.history)),
+        }
+        chosen = {name: value for name, value in options.items() if s.one_in(5)}
+        return Advised(id, messages, Overrides(**chosen) if chosen else None)
