@@ -179,6 +179,19 @@ def test_responses_needs_no_indexes():
     )
 
 
+@pytest.mark.parametrize("item_id", ["c0", "unknown", None])
+def test_responses_needs_no_item_ids_either(item_id):
+    added, *deltas, done = streams.call("openai-responses", 0, "f", A[:3], A[3:])
+    called = {key: value for key, value in done["item"].items() if key != "id"}
+    events = [
+        {"type": added["type"], "item": called | {"arguments": ""}},
+        *({"type": d["type"], "delta": d["delta"], "item_id": item_id} for d in deltas),
+        {"type": done["type"], "item": called},
+        {"type": "response.completed", "response": {"output": [called]}},
+    ]
+    assert read(RESPONSES, sse(*events))[1].parts == (ToolCall("c0", "f", A),)
+
+
 def test_anthropic_cited_fragments_are_one_passage_and_go_back_apart():
     citation = {"type": "web_search_result_location", "url": "u", "encrypted_index": "e"}
     cite = {"type": "citations_delta", "citation": citation}

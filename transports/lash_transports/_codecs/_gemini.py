@@ -189,6 +189,8 @@ class Gemini(Wire):
         """Return the body without the history."""
         if tools and settings.parallel_calls is False:
             raise self._refusal("the setting parallel_calls=False", "leave it unset")
+        if not tools and settings.tool_choice == "required":
+            raise self._refusal("tool_choice='required'", "a hosted tool cannot be forced")
         form = settings.response_format
         config = given(
             temperature=settings.temperature,

@@ -42,7 +42,7 @@ class ResponsesDecoder(WireDecoder):
         self._by_key: dict[object, Draft] = {}
         self._types: dict[Draft, object] = {}
         self._summary_index = 0
-        self._last_reasoning: Draft | None = None
+        self._latest: dict[object, Draft] = {}
         self._follows: dict[Draft, Draft | None] = {}
         self._refused = False
 
@@ -69,24 +69,28 @@ class ResponsesDecoder(WireDecoder):
             raise self._reported(event)
 
     def _draft(self, event: Object, item: Object, added: bool = False) -> Draft:
-        """Find or open the item's draft. Some servers give no index, or the same for every item."""
+        """Find or open the item's draft. Servers may leave out its index or id, or reuse either."""
         index, item_type = event.get("output_index"), item.get("type")
-        found = [self._by_key.get(key) for key in (index, item.get("id")) if key is not None]
+        keys = [key for key in (item.get("id") or item.get("call_id"), index) if key is not None]
+        found = [self._by_key.get(key) for key in keys]
         known = [draft for draft in found if draft and self._types[draft] == item_type]
         if len(known) == 2 and known[0] is known[1] and not (added and known[0].done):
             return known[0]
-        for draft in () if added else reversed(known):
-            if not draft.done or index is None:
-                return draft
+        if not added:
+            latest = self._latest.get(item_type) if index is None else None
+            for draft in filter(None, [*known, latest]):
+                if not draft.done or (index is None and draft in known):
+                    return draft
         kind = _KINDS.get(item_type, "other")
         if kind == "call":
             draft = self._open_call(item.get("call_id"), item.get("name"))
         else:
             draft = self._open(kind)
-        self._by_key[index] = self._by_key[item.get("id")] = draft
-        self._types[draft], self._follows[draft] = item_type, self._last_reasoning
+        self._by_key |= dict.fromkeys(keys, draft)
+        self._latest[item_type] = draft
+        self._types[draft], self._follows[draft] = item_type, self._latest.get("reasoning")
         if kind == "reasoning":
-            self._last_reasoning, draft.id = draft, str(item.get("id"))
+            draft.id = str(item.get("id"))
         return draft
 
     def _complete(self, draft: Draft, item: Object) -> None:
