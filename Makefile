@@ -28,3 +28,12 @@ $(VENV)/.base: pyproject.toml
 $(VENV)/.dev: $(VENV)/.base
 	$(INSTALL) --editable '.[mcp,otel,postgres,temporal,testing]' --group test --group lint
 	@touch $@
+
+.PHONY: bench
+bench: $(VENV)/.base
+	test -d .venv-bench || $(PYTHON) -m venv .venv-bench
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-bench/bin/python \
+		--reinstall-package lash-py . --requirement benchmarks/requirements.txt
+	.venv-bench/bin/python benchmarks/report.py
+	.venv-bench/bin/python benchmarks/machine.py
+	.venv-bench/bin/python benchmarks/overlap.py

@@ -126,7 +126,7 @@ class Checkpoint:
     on_empty: Finish | None = None
 
     def __attrs_post_init__(self) -> None:
-        if not isinstance(self.on_empty, Finish | None):
+        if not (self.on_empty is None or isinstance(self.on_empty, Finish)):
             raise TypeError("Checkpoint.on_empty is a Finish, or None to prepare the next turn")
 
 

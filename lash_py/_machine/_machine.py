@@ -503,9 +503,12 @@ class Machine:
             self._finish(on_empty)
 
     def _deliver_steering(self) -> None:
-        for message in self._run.steering:
+        run = self._run
+        for message in run.steering:
             self._ledger.write(message)
-        self._run.steering.clear()
+        if run.steering and run.overrides.messages is not None:  # The advisor could not see it.
+            run.overrides = evolve(run.overrides, messages=run.overrides.messages + run.steering)
+        run.steering.clear()
 
     def _finish(self, finish: Finish) -> None:
         run, phase = self._run, self._phase

@@ -104,13 +104,13 @@ class Opaque:
 
 def as_parts(content: "str | Part | Iterable[str | Part]") -> "tuple[Part, ...]":
     """Return parts for a string, a part, or a sequence of either."""
-    if isinstance(content, _PART_OR_STR):
-        content = (content,)
-    elif not isinstance(content, tuple | list) and isinstance(content, Mapping | bytes):
-        raise TypeError(f"expected text or parts, got a {type(content).__name__}")
+    if not isinstance(content, (tuple, list)):
+        if isinstance(content, (Mapping, bytes)) or not isinstance(content, Iterable):
+            return (_as_part(content),)
+        content = [content] if isinstance(content, str) else content
     parts = tuple(content)
     for part in parts:
-        if not isinstance(part, Part):
+        if not isinstance(part, _PARTS):
             return tuple(map(_as_part, parts))
     return parts  # type: ignore[return-value]
 
@@ -120,13 +120,13 @@ def _as_part(item: object) -> "Part":
         return Text(item)
     if isinstance(item, Part):
         return item
-    raise TypeError(f"a {type(item).__name__} is not a part; wrap data in Json(...)")
+    raise TypeError(f"a {type(item).__name__} is neither text nor a part; see Json and Attachment")
 
 
 def read_text(parts: "Iterable[Part]") -> str:
     """Join the passages among `parts` by blank lines, without commentary if one is final."""
-    passages = [part for part in parts if isinstance(part, Text | Json)]
-    if any(isinstance(part, Text) and part.phase == "final" for part in passages):
+    passages = [part for part in parts if isinstance(part, (Text, Json))]
+    if len(passages) > 1 and any(isinstance(p, Text) and p.phase == "final" for p in passages):
         passages = [p for p in passages if isinstance(p, Json) or p.phase != "commentary"]
     texts = [part.text if isinstance(part, Text) else dumps(part.value) for part in passages]
     return "\n\n".join(filter(None, texts))
@@ -144,7 +144,7 @@ class ToolResult:
 
     def __attrs_post_init__(self) -> None:
         for part in self.content:
-            if isinstance(part, ToolCall | ToolResult):
+            if isinstance(part, (ToolCall, ToolResult)):
                 raise ValueError("a result's content cannot hold calls or results")
 
     @property
@@ -154,7 +154,7 @@ class ToolResult:
 
 
 Part: TypeAlias = Text | Reasoning | ToolCall | ToolResult | Json | Attachment | Opaque
-_PART_OR_STR = (str, Text, Reasoning, ToolCall, ToolResult, Json, Attachment, Opaque)
+_PARTS = (Text, Reasoning, ToolCall, ToolResult, Json, Attachment, Opaque)
 
 
 def _span(covers: Iterable[int] | None) -> tuple[int, int] | None:

@@ -36,7 +36,7 @@ def plain_object(value: Mapping[str, Any] | None) -> dict[str, Any]:
     """Like `plain`, for a field that must be a JSON object."""
     if value is None:
         return {}
-    if not isinstance(value, dict | Mapping):
+    if not isinstance(value, (dict, Mapping)):
         raise TypeError(f"expected a mapping, got {type(value).__name__}")
     return plain(value) if value else {}
 

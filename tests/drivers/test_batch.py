@@ -1,0 +1,121 @@
+import pytest
+from attrs import evolve
+
+from lash_py import Attachment, Cancel, Finish, RunTool, Schema, ToolCall
+from tests.support.bench import TOOLS, Bench, batch, call
+
+
+def rows(run, call_id="b"):
+    return run.results[call_id].content[0].value["results"]
+
+
+def test_children_run_together_through_the_gate_and_fold_in_index_order():
+    run = Bench().reply(
+        batch(
+            "b", {"tool": "add", "parameters": {"n": 1}}, "pay", {"tool": "add", "parameters": 3}
+        ),
+        call("c"),
+    )
+    assert run.running == ["b:00", "c"]
+    assert run.open(RunTool, "b:00").arguments == {"n": 1}
+    run.decide("b:01").give("b:01", "paid", 0.25).give("c").give("b:00", {"sum": 1}, 0.0016)
+    fields = "index", "tool", "success", "status", "duration_ms"
+    assert [tuple(map(row.pop, fields)) for row in map(dict, rows(run))] == [
+        (0, "add", True, "success", 2),
+        (1, "pay", True, "success", 250),
+        (2, "add", False, "failure", 0),
+    ]
+    assert [{k: v for k, v in row.items() if k not in fields} for row in rows(run)] == [
+        {"result": {"sum": 1}},
+        {"result": "paid"},
+        {"error": "The arguments must be a JSON object."},
+    ]
+    assert run.statuses == [("b", "success"), ("c", "success")]
+    calls = run.reply("Done.").result.calls
+    assert [record.call.id for record in calls] == ["b", "b:00", "b:01", "b:02", "c"]
+    assert calls[0].output.value == {"results": rows(run)}
+    assert run.stages("b") == ["announced", "finished"]
+    assert run.stages("b:01") == ["announced", "awaiting_approval", "started", "finished"]
+
+
+def test_nested_unknown_and_surplus_calls_fail_alone_in_the_fold_only():
+    run = Bench().reply(batch("b", "batch", "nope", *["add"] * 24))
+    assert run.running == [f"b:{n:02}" for n in range(2, 25)]
+    for call_id in run.running:
+        run.give(call_id)
+    errors = {row["index"]: row["error"] for row in rows(run) if row["status"] == "failure"}
+    assert errors == {
+        0: "A batch cannot hold another batch.",
+        1: "There is no tool 'nope'. The tools are: add, pay, get, peek.",
+        25: "Not run: a batch holds at most 25 calls.",
+    }
+    assert rows(run)[0]["duration_ms"] == 0
+    assert len(run.reply("Done.").result.calls) == 1 + 23
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [
+        ("", "at least one"),
+        ("[1]", "at least one"),
+        ('{"tool_calls": []}', "at least one"),
+        ('{"tool_calls": "add"}', "at least one"),
+        ('{"tool_calls": [', "not valid JSON"),
+        ('{"tool_calls": [{"tool": "add"}, 3]}', "tool_calls[1]"),
+        ('{"tool_calls": [{"tool": ""}]}', "tool_calls[0]"),
+        ('{"tool_calls": [{"tool": 1}]}', "tool_calls[0]"),
+    ],
+)
+def test_a_malformed_list_fails_the_batch(arguments, why):
+    run = Bench().reply(ToolCall("b", "batch", arguments))
+    assert (run.statuses, run.of(RunTool)) == ([("b", "failure")], [])
+    assert why in run.results["b"].text
+    (record,) = run.reply("Sorry.").result.calls
+    assert (record.status, record.output.value) == ("failure", run.results["b"].text)
+
+
+def test_attachments_and_controls_survive_the_fold():
+    image, named = Attachment("image/png", b"1"), Attachment("image/png", b"2", name="b.png")
+    run = Bench().reply(batch("b", "add", "add"))
+    run.give("b:01", named, control=Finish("value", value=7)).give("b:00", ["Look", image])
+    assert run.results["b"].content[1:] == (image, named)
+    assert [row["result"] for row in rows(run)] == [
+        ["Look", "[attached: image/png]"],
+        "[attached: b.png]",
+    ]
+    assert (run.result.outcome, run.result.value) == ("value", 7)
+    assert run.result.calls[0].output.value[1:] == [image, named]
+
+
+def test_cancel_still_folds():
+    run = Bench().reply(batch("b", "add", "add", "pay")).give("b:01", duration=1e308)
+    run.feed(Cancel())
+    assert [row["status"] for row in rows(run)] == ["interrupted", "success", "not_run"]
+
+
+def test_a_models_own_id_never_clashes_with_a_childs():
+    for first, second in [(batch("b", "add"), call("b:00")), (call("b:00"), batch("b", "add"))]:
+        assert len(set(Bench().reply(first, second).running)) == 2
+        run = Bench().reply(first).give("b:00").reply(second)
+        assert run.running not in ([], ["b:00"])
+
+
+def test_a_child_keeps_its_result_when_the_tools_change_under_a_snapshot():
+    run = Bench(tools=TOOLS[:2]).reply(batch("b", "add", "pay", "get")).give("b:00", 1)
+    run.config = evolve(run.config, tools=TOOLS[1:])
+    run.machine = run.restored()
+    run.decide("b:01").give("b:01", 2)
+    assert [row.get("result") or row["error"] for row in rows(run)] == [
+        1,
+        2,
+        "This call was not run.",
+    ]
+
+
+def test_the_declared_schema_describes_what_is_accepted():
+    schema = Schema(Bench().request.tools[-1].parameters)
+    assert schema.problem({"tool_calls": [{"tool": "a", "parameters": {}}, {"tool": "b"}]}) is None
+    for entries in (1, [1], [{}], [{"tool": 1}], [{"tool": "a", "parameters": 1}]):
+        assert schema.problem({"tool_calls": entries})
+    assert schema.problem({})
+    assert schema.problem([])
