@@ -90,7 +90,7 @@ class Http(_Address):
 
     @asynccontextmanager
     async def connect(self, notes: deque[str]) -> AsyncIterator[Any]:
-        """Yield the SDK's streams. The status of a refusal, which the SDK drops, goes to `notes`."""
+        """Yield the SDK's streams. A refusal's status, which the SDK drops, goes to `notes`."""
         import httpx2
         from mcp.client.streamable_http import streamable_http_client
 

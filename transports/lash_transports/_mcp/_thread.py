@@ -4,10 +4,12 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import anyio
 import anyio.to_thread
+import sniffio
 
 T = TypeVar("T")
 
@@ -48,10 +50,14 @@ class LoopThread:
         Raises:
             CancelledError: The one of `concurrent.futures`, if the loop ends first.
         """
+        context = copy_context()  # The work inherits the caller's trace, but not its library.
+        context.run(sniffio.current_async_library_cvar.set, "asyncio")
         with self._lock:
             if not self._running:
                 raise CancelledError
-            future: Future[T] = asyncio.run_coroutine_threadsafe(function(*args), self._running[0])
+            future: Future[T] = context.run(
+                asyncio.run_coroutine_threadsafe, function(*args), self._running[0]
+            )
         done = threading.Event()
         future.add_done_callback(lambda _: done.set())
         try:
