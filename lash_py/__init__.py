@@ -82,6 +82,8 @@ from ._values._plain import parse_json
 from ._values._schema import Schema
 
 if TYPE_CHECKING:
+    from ._advisors._summariser import Summariser
+    from ._advisors._transcriber import Transcriber
     from ._history._repair import Repair, repair
     from ._history._window import estimate_tokens, safe_cuts, window
     from ._shells._agent import Agent
@@ -119,6 +121,8 @@ _LAZY: dict[str, str] = {
     "Document": "._tools._documents",
     "Documents": "._tools._documents",
     "Toolkit": "._tools._toolkit",
+    "Summariser": "._advisors._summariser",
+    "Transcriber": "._advisors._transcriber",
     "repair": "._history._repair",
     "Repair": "._history._repair",
     "safe_cuts": "._history._window",
@@ -212,6 +216,7 @@ __all__ = [
     "StoreError",
     "Stored",
     "Submit",
+    "Summariser",
     "Text",
     "TextDelta",
     "Tool",
@@ -223,6 +228,7 @@ __all__ = [
     "ToolReturned",
     "ToolSpec",
     "Toolkit",
+    "Transcriber",
     "TurnEnded",
     "TurnStarted",
     "TypeSchema",

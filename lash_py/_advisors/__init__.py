@@ -1,0 +1,1 @@
+"""Ready advisors, for `Agent(advise=...)`."""
