@@ -89,7 +89,7 @@ def bare(chunks):
             json.loads(block[block.index(b"data: ") + 6 :].decode())
 
 
-def seconds(work, runs=3):
+def seconds(work, runs=5):
     def once():
         start = time.process_time()
         work()

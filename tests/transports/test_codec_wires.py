@@ -6,7 +6,7 @@ import json
 import pytest
 from attrs import evolve
 
-from lash_py import Attachment, Message, Opaque, Reasoning, Text, ToolCall
+from lash_py import Attachment, Message, Opaque, Reasoning, Text, ToolCall, ToolSpec
 from lash_transports import Quirks, codec
 from tests.transports import streams
 from tests.transports.streams import block, candidate, chunk, ending, item, message, piece
@@ -299,3 +299,17 @@ def test_secrets_go_to_their_issuer_alone(wire):
             sent = json.dumps(body(codec(target, model, host=host), *history))
             is_issuer = (target, model, host) == (wire, "m", "h")
             assert ("c2VjcmV0" in sent, "Hm." in sent) == (is_issuer, is_issuer)
+
+
+def test_gemini_stream_without_sse_is_one_array():
+    events = streams.turn("gemini")
+    assert read(GEMINI, json.dumps(events).encode(), headers={})[1] == read(GEMINI, sse(*events))[1]
+
+
+def test_a_long_name_maps_back_after_thousands_of_others():
+    own, first = codec("anthropic", "m"), [ToolSpec("n" * 200)]
+    body(own, tools=first)
+    body(own, tools=[ToolSpec(f"{n}" * 70) for n in range(5000)])
+    body(own, tools=[ToolSpec("m" * 200)])
+    sent = body(own, tools=first)["tools"][0]["name"]
+    assert reply_of(own, *streams.call("anthropic", 0, sent, A)).calls[0].name == first[0].name
