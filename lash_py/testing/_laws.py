@@ -132,6 +132,9 @@ class Laws:
             broken(6, "Cancel() did not end the run")
         if machine.result != (getattr(outputs[-1], "result", None) if self.done else None):
             broken(6, "the machine's result is not that of its Done")
+        # Last, since the machine must keep the other laws for a faulty driver too.
+        if machine.result and machine.result.outcome == "driver_error":
+            broken(6, f"the run ended as {machine.result.error}")
 
     def _grown(self, history: tuple[Message, ...]) -> tuple[Message, ...]:
         if history[: len(self.history)] != self.history:
@@ -152,7 +155,7 @@ class Laws:
         """Note an input, and return the effects that must now be issued again."""
         match input:
             case Start(prompt):
-                self.begun, self.said = True, (*[prompt] * (prompt is not None), *self.said)
+                self.begun, self.said = True, (prompt, *self.said) if prompt else self.said
             case Steer(content):
                 self.said += (content,)
             case Cancel(after_turn):
@@ -182,7 +185,7 @@ class Laws:
             case Elapsed(id):
                 del self.open[id]
             case Advised(id, messages, overrides):
-                kind, tools = self.open.pop(id).kind, overrides and overrides.tools
+                kind, tools = self.open.pop(id).kind, overrides.tools if overrides else None
                 self.advice += messages
                 if tools is not None and kind == "context_overflow":
                     self.tools = (tools,)
@@ -319,8 +322,6 @@ class Laws:
 
     def _ended(self, result: RunResult) -> None:
         self.done, own = True, self.history[self.start :]
-        if result.outcome == "driver_error":
-            broken(6, f"the run ended as {result.error}")
         if problem := unpaired(result.history):
             broken(1, f"in the final history, {problem}")
         if result.history != self.history:

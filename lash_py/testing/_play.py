@@ -138,7 +138,7 @@ class Play:
                 yield from self._answer(s.pick(*self._machine.pending))
         broken(6, f"the run had not ended after {_MAX_MOVES} moves")
 
-    def _surprise(self) -> Input:
+    def _surprise(self) -> Any:
         s = self._samples
         match s.below(12):
             case 0 | 1 | 2:
@@ -173,7 +173,7 @@ class Play:
         elif isinstance(effect, RunTool):
             yield ToolReturned(effect.id, s.output(), s.pick(0.0, 0.25, 1e308))
         elif isinstance(effect, AskApproval):
-            decision: Any = s.pick("approve", "reject", "approve_always")
+            decision = s.pick("approve", "reject", "approve_always")
             yield Decided(effect.id, decision, s.text("Reason") if s.one_in(2) else "")
         elif isinstance(effect, Consult):
             yield self._advice(effect.id) if s.one_in(2) else Advised(effect.id)

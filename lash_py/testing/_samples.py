@@ -6,7 +6,7 @@ so that a failing run shrinks to a readable one.
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from .. import (
     ArgumentsDelta,
@@ -30,8 +30,6 @@ from .. import (
     ToolSpec,
     Usage,
 )
-
-T = TypeVar("T")
 
 _NUMBER = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 _PATH = {
@@ -79,7 +77,7 @@ class Samples:
         self.below = below
         self._count = 0
 
-    def pick(self, *options: T) -> T:
+    def pick(self, *options: Any) -> Any:
         """Return one of `options`."""
         return options[self.below(len(options))]
 
@@ -87,7 +85,7 @@ class Samples:
         """Return true that rarely."""
         return self.below(n) == n - 1
 
-    def some(self, make: Callable[[], T], *sizes: int) -> list[T]:
+    def some(self, make: Callable[[], Any], *sizes: int) -> list[Any]:
         """Return a list with one of those sizes."""
         return [make() for _ in range(self.pick(*sizes))]
 
@@ -98,7 +96,7 @@ class Samples:
 
     def odd_text(self) -> str:
         """Return text that is awkward in some way."""
-        return self.pick(*_TEXTS)
+        return _TEXTS[self.below(len(_TEXTS))]
 
     def odd_value(self) -> Any:
         """Return data that a tool might return."""
@@ -162,10 +160,11 @@ class Samples:
             case 5 | 6 | 7:
                 return Reasoning(self.text("Thought"), replay=self._replay())
             case 8:
-                phase: Any = self.pick("final", "commentary")
+                phase = self.pick("final", "commentary")
                 return Text(self.text(), phase=phase, replay=self._replay())
             case 9:
-                return self.pick(_IMAGE, Json({"n": 1}), Opaque({"n": 1}, replay=self._replay()))
+                others: list[Part] = [_IMAGE, Json({"n": 1}), Opaque(1, replay=self._replay())]
+                return others[self.below(3)]
         return Text(self.text())
 
     def reply(self, tools: Sequence[ToolSpec]) -> ModelReply:
@@ -174,7 +173,7 @@ class Samples:
         for call in self.some(lambda: self.call(tools), 0, 0, 1, 1, 1, 2, 2, 3, 4):
             parts.insert(len(parts) - self.below(len(parts) + 1), call)
         stops = ("length", "blocked", "malformed", "malformed", "unfinished", "unfinished")
-        stop: Any = self.pick(*stops) if self.one_in(6) else "end"
+        stop = self.pick(*stops) if self.one_in(6) else "end"
         return ModelReply(parts, stop, usage=self.pick(Usage(), Usage(30, 10)))
 
     def deltas(self, reply: ModelReply) -> list[Delta]:
@@ -195,12 +194,13 @@ class Samples:
 
     def error(self) -> ModelError:
         """Return a way for a request to fail."""
-        return self.pick(
+        error: ModelError = self.pick(
             *[ModelError("cut", True, kind="cut")] * 4,
             *[ModelError("too long", kind="context_overflow")] * 2,
             ModelError("slow down", True, kind="rate_limit", retry_after=self.pick(2.0, 1e9)),
             ModelError("no", kind=self.pick("auth", "blocked"), status=403),
         )
+        return error
 
     def output(self) -> ToolOutput:
         """Return what a tool might: any value, status, metadata, messages and control."""
@@ -208,7 +208,7 @@ class Samples:
         if self.one_in(4):
             value = self.pick(self.odd_value(), _IMAGE, [value, _IMAGE, {"n": 1}])
         statuses = ("failure", "needs_clarification", "interrupted", "denied", "not_run")
-        status: Any = self.pick(*statuses) if self.one_in(5) else "success"
+        status = self.pick(*statuses) if self.one_in(5) else "success"
         if not self.one_in(4):
             return ToolOutput(value, status)
         controls = Finish("value", value=1), Finish("handoff", value="b"), Finish("tool_error")
@@ -225,7 +225,7 @@ class Samples:
         """Return a message that holds no call or result."""
         if not self.one_in(5):
             return Message("user", self.text("Request"))
-        role: Any = self.pick("user", "system")
+        role = self.pick("user", "system")
         parts = self.pick([self.text("Note"), _IMAGE], [Json(self.odd_value())], [self.text()])
         return Message(role, parts, metadata=self.pick(None, {"from": "host"}))
 
