@@ -45,7 +45,7 @@ class Transcriber:
             if first == last:
                 marked.append(evolve(heard[0], covers=(first, last)))
             else:
-                parts = [Text(_TURN + describe(heard)), *_attachments(heard)]
+                parts: list[Part] = [Text(_TURN + describe(heard)), *_attachments(heard)]
                 marked.append(Message("user", parts, covers=(first, last)))
         return Advice(marked)
 
