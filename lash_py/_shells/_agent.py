@@ -102,6 +102,7 @@ class Agent(Generic[T]):
         _check_keywords(limits, Limits)
         self.name, self.model = name, as_model(model)
         models: dict[str, Model] = {}
+        fallbacks = [fallbacks] if isinstance(fallbacks, str) else fallbacks
         for each in (self.model, *map(as_model, fallbacks)):
             register(models, each)
         infos = [evolve(info_of(each), name=key) for key, each in models.items()]
@@ -203,6 +204,7 @@ class Agent(Generic[T]):
         """Hold a conversation that is fed from an async iterable; see `Conversation`."""
         from ._conversation import converse
 
+        _check_keywords(options, RunOptions)
         return converse(self, inputs, dict(options))
 
     def as_tool(self, description: str, *, name: str | None = None, **flags: Any) -> Tool:

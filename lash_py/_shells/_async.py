@@ -1,17 +1,24 @@
 """The async shell, on anyio: trio and asyncio are equal."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache, partial
 from types import TracebackType
 from typing import Any, Generic, Self
 
 import anyio
-import anyio.lowlevel
 from anyio.abc import TaskGroup, TaskStatus
 from anyio.from_thread import BlockingPortal
 
-from .._tools._calling import awaited, call_async, in_thread, is_async
+from .._tools._calling import (
+    Signal,
+    awaited,
+    call_async,
+    from_any_thread,
+    in_thread,
+    is_async,
+    on_trio,
+)
 from .._tools._context import SCOPE
 from .._tools._toolkit import Toolbox
 from .._values._effects import CallModel, OpenEffect, RunResult, RunTool, T, Wait
@@ -22,24 +29,6 @@ from .._values._outcomes import ModelError
 from . import _models
 from ._opening import NOTHING_STORED
 from ._session import BACKLOG, Session
-
-
-class _Signal:
-    """An event that resets itself, and costs nothing while nobody waits."""
-
-    __slots__ = ("waiting",)
-
-    def __init__(self) -> None:
-        self.waiting: anyio.Event | None = None
-
-    async def wait(self) -> None:
-        self.waiting = self.waiting or anyio.Event()
-        await self.waiting.wait()
-
-    def set(self) -> None:
-        if self.waiting is not None:
-            self.waiting.set()
-            self.waiting = None
 
 
 class AsyncRun(Session, Generic[T]):
@@ -54,9 +43,12 @@ class AsyncRun(Session, Generic[T]):
         return super().result
 
     async def __aenter__(self) -> Self:
-        self._news, self._room, self._kick = _Signal(), _Signal(), _Signal()
+        self._require_new()
+        self._news, self._room, self._kick = Signal(), Signal(), Signal()
         self._kicked = self._closing = False
-        self._call_soon = _thread_safe_call_soon()
+        self._kick_soon = from_any_thread(self._kick.set)
+        if on_trio():
+            _protect_from_ctrl_c()
         async with AsyncExitStack() as stack:
             if self._host.toolbox.unopened:
                 await stack.enter_async_context(open_toolkits(self._host.toolbox))
@@ -87,12 +79,21 @@ class AsyncRun(Session, Generic[T]):
             if self._store is not None:
                 await self._save_in_thread()
         finally:
-            # The task group is not shown the exception, which it would wrap in a group.
-            if error is not None:
-                self._with_result(error)
-            await self._stack.aclose()
-        if error is None and self._error is not None:
+            await self._close(error)
+        if error is not None:
+            self._with_result(error)
+        elif self._error is not None:
             self._raise_if_failed()
+
+    async def _close(self, error: BaseException | None) -> None:
+        try:
+            # The task group is not shown the exception, which it would wrap in a group.
+            await self._stack.aclose()
+        except BaseException as other:
+            # A cancel scope will say so again, and must not replace what is on its way out.
+            if error is None or not _by_cancel_scope(other):
+                self._with_result(other)
+                raise
 
     def __aiter__(self) -> Self:
         self._require_begun()
@@ -112,21 +113,25 @@ class AsyncRun(Session, Generic[T]):
     def _wake(self) -> None:
         if not self._kicked:
             self._kicked = True
-            with suppress(RuntimeError):  # The loop has ended.
-                self._call_soon(self._kick.set)
+            self._kick_soon()
 
     async def _attend(self) -> None:
         """Start the run, then act on whatever the host does to it from outside."""
         SCOPE.set(self._scope)
-        while not self._closing:
-            self._kicked = False
-            with self._lock:
-                self._feed_cancels()
-            for effect in await self._flush():
-                self._tasks.start_soon(self._work, effect)
-            self._news.set()
-            if not (self._kicked or self._closing):
-                await self._kick.wait()
+        try:
+            while not self._closing:
+                self._kicked = False
+                with self._lock:
+                    self._feed_cancels()
+                for effect in await self._flush():
+                    self._tasks.start_soon(self._work, effect)
+                self._news.set()
+                if not (self._kicked or self._closing):
+                    await self._kick.wait()
+        finally:
+            if not self._closing:  # Cancelled from outside; a shielded consumer still gets the end.
+                self._stop()
+                await self._flush()
 
     async def _flush(self) -> list[OpenEffect]:
         if self._dirty:
@@ -149,7 +154,7 @@ class AsyncRun(Session, Generic[T]):
                         answer = await self._perform(effect)
                     self._settle(effect.id, answer)
                 except BaseException as error:
-                    if isinstance(error, anyio.get_cancelled_exc_class()) and _is_cancelled():
+                    if _by_cancel_scope(error):
                         raise
                     self._fail(error)
                 effects = await self._flush()
@@ -204,18 +209,12 @@ class AsyncRun(Session, Generic[T]):
             await self._room.wait()
 
 
-def _is_cancelled() -> bool:
+def _by_cancel_scope(error: BaseException) -> bool:
     """Whether a cancel scope is behind the exception, not an asyncio future that was awaited."""
-    return anyio.current_effective_deadline() == float("-inf")
-
-
-def _thread_safe_call_soon() -> Callable[[Callable[[], None]], object]:
-    # anyio's own way in from a thread waits for the loop, which may be waiting for that thread.
-    token: Any = anyio.lowlevel.current_token().native_token
-    if hasattr(token, "call_soon_threadsafe"):
-        return token.call_soon_threadsafe  # type: ignore[no-any-return]
-    _protect_from_ctrl_c()
-    return token.run_sync_soon  # type: ignore[no-any-return]
+    if isinstance(error, BaseExceptionGroup):  # As from a tool's own nursery.
+        return all(map(_by_cancel_scope, error.exceptions))
+    cancelled = isinstance(error, anyio.get_cancelled_exc_class())
+    return cancelled and anyio.current_effective_deadline() == float("-inf")
 
 
 @cache
@@ -223,8 +222,9 @@ def _protect_from_ctrl_c() -> None:
     """trio raises Ctrl-C in whatever code is running, and the machine must not be left half way."""
     import trio
 
-    for method in (Session._feed, Session._streamed, Session._settle, AsyncRun._flush):
-        trio.lowlevel.enable_ki_protection(method)
+    for name in ("__aexit__", "__anext__", "_attend", "_work", "_flush", "_feed", "_streamed"):
+        trio.lowlevel.enable_ki_protection(getattr(AsyncRun, name))
+    trio.lowlevel.disable_ki_protection(AsyncRun._perform)  # The user's code may never yield.
 
 
 @asynccontextmanager

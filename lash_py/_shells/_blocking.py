@@ -5,14 +5,15 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
-from contextvars import copy_context
+from functools import partial
+from inspect import isawaitable
 from queue import SimpleQueue
 from types import TracebackType
 from typing import Any, Generic, Self
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from .._tools._calling import awaited, call_sync
+from .._tools._calling import awaited, thread_context
 from .._tools._context import SCOPE
 from .._values._effects import CallModel, OpenEffect, RunResult, RunTool, T, Wait
 from .._values._events import Event
@@ -41,7 +42,8 @@ class _Loop:
             self._portal = self._stack.enter_context(start_blocking_portal())
         return self._portal
 
-    def block_on(self, awaitable: Awaitable[Any]) -> Any:
+    def block_on(self, awaitable: Awaitable[Any], claim: Callable[[Any], bool] = bool) -> Any:
+        """Wait for `awaitable`. `claim` is told how to stop it, and says if it is still wanted."""
         with self._lock:
             if self._stopped:
                 getattr(awaitable, "close", bool)()
@@ -49,6 +51,8 @@ class _Loop:
             task = self.portal().start_task_soon(awaited, awaitable)
             self._tasks.add(task)
         try:
+            if not claim(task.cancel):
+                task.cancel()
             return task.result()
         finally:
             with self._lock:
@@ -64,10 +68,6 @@ class _Loop:
         self._stack.close()
 
 
-async def _call(function: Callable[..., Any], *args: Any) -> Any:
-    return call_sync(function, *args)
-
-
 class BlockingRun(Session, Generic[T]):
     """A run that `Agent.stream_sync` began: `with` it, and `for` over its events.
 
@@ -80,12 +80,13 @@ class BlockingRun(Session, Generic[T]):
         return super().result
 
     def __enter__(self) -> Self:
+        self._require_new()
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._waiting = False
         self._room = threading.Event()
         self._threads: set[threading.Thread] = set()
         with ExitStack() as stack:
-            loop = _Loop()
+            loop = self._loop = _Loop()
             stack.callback(loop.close)
             self._scope.block_on = loop.block_on
             toolbox = self._host.toolbox
@@ -97,7 +98,7 @@ class BlockingRun(Session, Generic[T]):
                 toolbox.add(stack.enter_context(lifespan) or (), within)
             stack.callback(self._join)
             stack.callback(loop.stop_tasks)
-            self._variables = copy_context()
+            self._variables = thread_context()
             self._variables.run(SCOPE.set, self._scope)
             stored = NOTHING_STORED
             if self._store is not None and self._host.conversation is not None:
@@ -179,6 +180,8 @@ class BlockingRun(Session, Generic[T]):
         effects = self._take()
         if self._events or not effects:
             self._notify()
+        if self._scope.over:
+            self._loop.stop_tasks()
         return effects
 
     def _work(self, *effects: OpenEffect) -> None:
@@ -192,7 +195,7 @@ class BlockingRun(Session, Generic[T]):
                     answer = self._perform(effect) if self._claim(effect.id, None) else None
                 self._settle(effect.id, answer)
             except BaseException as error:
-                if effect.id in self._open:
+                if effect.id in self._open and not self._scope.over:
                     self._fail(error)
             effects = (*self._flush(),)
 
@@ -207,7 +210,12 @@ class BlockingRun(Session, Generic[T]):
             if self._claim(effect.id, stopped.set):
                 stopped.wait(effect.seconds)
             return Elapsed(effect.id)
-        return complete(self._host.answer(effect, self._context(), _call))
+        return complete(self._host.answer(effect, self._context(), partial(self._call, effect)))
+
+    async def _call(self, effect: OpenEffect, function: Callable[..., Any], *args: Any) -> Any:
+        if isawaitable(value := function(*args)):
+            return self._loop.block_on(value, partial(self._claim, effect.id))
+        return value
 
     def _call_model(self, effect: CallModel) -> Answer | None:
         outcome: ModelReply | ModelError = _models.CUT

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
-from attrs import frozen
+from attrs import field, frozen
 
 from .._machine._machine import ProtocolError
 from .._values._effects import RunResult
-from .._values._events import Event
+from .._values._events import Event, RunEnded
+from .._values._fields import one_of
 from .._values._inputs import Cancel, Decision
 from .._values._messages import Part, as_prompt
 from ._async import AsyncRun, task_group
@@ -29,7 +30,7 @@ class Decide:
     """In a conversation's inputs: answer a call that awaits approval."""
 
     call_id: str
-    decision: Decision
+    decision: Decision = field(validator=one_of(Decision))
     reason: str = ""
 
 
@@ -102,6 +103,8 @@ class Conversation:
                 self._run = run
                 task_status.started()
                 async for event in run:
+                    if isinstance(event, RunEnded):
+                        self.result = event.result
                     await self._send.send(event)
         finally:
             if self._run is run:

@@ -62,16 +62,15 @@ class Advice:
     usage: Usage = field(default=NO_USAGE, kw_only=True)
 
 
-Verdict: TypeAlias = Decision | bool | tuple[Decision, str]
+Verdict: TypeAlias = Decision | bool | tuple[Decision | bool, str]
 
 
 def decided(effect_id: str, verdict: Verdict) -> Decided:
     """Return the input for a decision, a `(decision, reason)` pair or a bool."""
-    if isinstance(verdict, bool):
-        return Decided(effect_id, "approve" if verdict else "reject")
-    if isinstance(verdict, tuple | list):
-        return Decided(effect_id, *verdict)
-    return Decided(effect_id, verdict)
+    decision, reason = verdict if isinstance(verdict, tuple | list) else (verdict, "")
+    if isinstance(decision, bool):
+        decision = "approve" if decision else "reject"
+    return Decided(effect_id, decision, reason)
 
 
 @frozen

@@ -1,15 +1,13 @@
 """What a shell asks of a model, and how either shell reads either kind."""
 
+import logging
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
-from contextvars import copy_context
-from functools import partial
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeAlias
 
-import anyio
-
-from .._tools._calling import block_on, in_thread
+from .._tools._calling import Signal, block_on, from_any_thread, in_thread, start_thread
 from .._values._events import Delta
 from .._values._model import ModelInfo, ModelReply, ModelRequest
 from .._values._outcomes import ModelError
@@ -34,6 +32,7 @@ It may have `info`, a `ModelInfo`. The iterator from `stream_sync` may have a th
 that ends a blocked read.
 """
 
+_AHEAD = 64  # Items that a model of the other kind is read ahead.
 CUT = ModelError("the model's stream ended without a reply", True, kind="cut")
 
 
@@ -59,6 +58,7 @@ def info_of(model: Model) -> ModelInfo:
 
 def as_error(error: Exception) -> ModelError:
     """Return the exception that a model raised as the error it should have yielded."""
+    logging.getLogger("lash_py").info("a model raised", exc_info=error)
     message = f"{type(error).__name__}: {plain(error)}"
     if isinstance(error, ConnectionError | TimeoutError):
         kind = "timeout" if isinstance(error, TimeoutError) else "connection"
@@ -79,27 +79,54 @@ def stream_sync(model: Any, request: ModelRequest) -> Any:
 
 
 async def _from_thread(model: Any, request: ModelRequest) -> AsyncGenerator[Item]:
-    items = await in_thread(partial(stream_sync, model, request))
-    reading = False
+    # One thread reads and closes the whole stream: no other can close a generator that it is in.
+    items: deque[Item | BaseException | None] = deque()
+    room, closed, news = threading.Semaphore(_AHEAD), threading.Event(), Signal()
+    tell, abort = from_any_thread(news.set), None
+
+    def work() -> None:
+        nonlocal abort
+        try:
+            source = stream_sync(model, request)
+            try:
+                abort = getattr(source, "abort", None)
+                while room.acquire() and not closed.is_set():
+                    if (item := next(source, None)) is None:
+                        break
+                    items.append(item)
+                    tell()
+            finally:
+                abort = None
+                if hasattr(source, "close"):
+                    source.close()
+            items.append(None)
+        except BaseException as error:
+            items.append(error)
+        tell()
+
+    start_thread(work)
+    item = None
     try:
         while True:
-            reading = True
-            item = await in_thread(partial(next, items, None))
-            reading = False
-            if item is None:
+            while not items:
+                await news.wait()
+            if (item := items.popleft()) is None:
                 return
+            if isinstance(item, BaseException):
+                raise item
+            room.release()
             yield item
     finally:
-        # A generator that another thread is still inside cannot be closed.
-        if finish := getattr(items, "abort" if reading else "close", None):
-            with anyio.CancelScope(shield=True):
-                await in_thread(finish)
+        closed.set()
+        room.release()
+        if (stop := abort) and not isinstance(item, ModelReply | ModelError):
+            stop()
 
 
 def _from_loop(model: Any, request: ModelRequest) -> Generator[Item]:
     # One task reads the whole stream, since a cancel scope inside it may not change tasks.
     items: SimpleQueue[Item | BaseException | None] = SimpleQueue()
-    room, closed = threading.Semaphore(64), threading.Event()
+    room, closed = threading.Semaphore(_AHEAD), threading.Event()
 
     async def read() -> None:
         source = model.stream(request)
@@ -121,7 +148,7 @@ def _from_loop(model: Any, request: ModelRequest) -> Generator[Item]:
         except BaseException as error:
             items.put(error)
 
-    threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+    start_thread(work)
     try:
         while (item := items.get()) is not None:
             if isinstance(item, BaseException):

@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from .._machine._machine import Machine, ProtocolError
@@ -115,6 +116,10 @@ class Session:
                     self._lock.release()
             self._wake()
 
+    def _require_new(self) -> None:
+        if self._begun:
+            raise ProtocolError("a run can be entered only once; ask the agent for another")
+
     def _require_begun(self) -> None:
         if not self._begun:
             raise ProtocolError("the run has not begun; enter its `with` block first")
@@ -139,8 +144,6 @@ class Session:
         raise NotImplementedError
 
     def _begin(self, stored: Stored) -> None:
-        if self._begun:
-            raise RuntimeError("a run can be entered only once")
         machine, inputs = self._opening.open(self._host, stored)
         self._machine, self._version = machine, stored.version
         self._saved_size = len(stored.messages)
@@ -212,17 +215,30 @@ class Session:
             try:
                 getattr(watch, method)(*args)
             except Exception:
-                log.exception("dropped a failing observer")
-                self._watches = [other for other in self._watches if other is not watch]
+                self._drop(watch)
+
+    def _drop(self, watch: Watch) -> None:
+        log.exception("dropped a failing observer")
+        self._watches = [other for other in self._watches if other is not watch]
 
     def _around(self, effect: OpenEffect) -> Any:
         return self._watched(effect) if self._watches else _NO_CONTEXT
 
     @contextmanager
     def _watched(self, effect: OpenEffect) -> Iterator[None]:
+        def leave(watch: Watch, context: Any, *exception: Any) -> None:
+            try:
+                context.__exit__(*exception)  # Its verdict is ignored: a watch swallows nothing.
+            except Exception:
+                self._drop(watch)
+
         with ExitStack() as stack:
             for watch in self._watches:
-                stack.enter_context(watch.around(effect))
+                try:
+                    (context := watch.around(effect)).__enter__()
+                    stack.push(partial(leave, watch, context))
+                except Exception:
+                    self._drop(watch)
             yield
 
     def _streamed(self, effect_id: str, delta: Delta) -> bool:
@@ -255,10 +271,11 @@ class Session:
             return self._host.context(self._machine)
 
     def _report(self, progress: ToolProgress) -> None:
+        events = self._events
         with self._lock:
-            if self._result is not None or len(self._events) >= BACKLOG:
+            if self._result is not None or events.maxlen == 0 or len(events) >= BACKLOG:
                 return
-            self._events.append(progress)
+            events.append(progress)
         self._wake()
 
     def _fail(self, error: BaseException) -> None:

@@ -1,12 +1,17 @@
 """Calling a user's function, sync or async, from either kind of code."""
 
 import math
+import sys
+import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import Context, copy_context
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio.from_thread
+import anyio.lowlevel
 import anyio.to_thread
 
 from ._context import SCOPE
@@ -19,10 +24,94 @@ def is_async(function: Callable[..., Any]) -> bool:
     return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
 
 
+class Signal:
+    """An event that resets itself, and costs nothing while nobody waits."""
+
+    __slots__ = ("waiting",)
+
+    def __init__(self) -> None:
+        self.waiting: anyio.Event | None = None
+
+    async def wait(self) -> None:
+        """Wait for the next `set`."""
+        self.waiting = self.waiting or anyio.Event()
+        await self.waiting.wait()
+
+    def set(self) -> None:
+        """Wake whoever waits now."""
+        if self.waiting is not None:
+            self.waiting.set()
+            self.waiting = None
+
+
+def on_trio() -> bool:
+    """Whether the running event loop is trio's."""
+    return hasattr(anyio.lowlevel.current_token().native_token, "run_sync_soon")
+
+
+def from_any_thread(function: Callable[[], object]) -> Callable[[], None]:
+    """Return a function that has the running loop call `function`, unless that loop has ended."""
+    # anyio's own way in from a thread waits for the loop, which may be waiting for that thread.
+    token: Any = anyio.lowlevel.current_token().native_token
+    call_soon = getattr(token, "run_sync_soon", None) or token.call_soon_threadsafe
+
+    def call() -> None:
+        with suppress(RuntimeError):
+            call_soon(function)
+
+    return call
+
+
+def thread_context() -> Context:
+    """Return the caller's context variables, less the one that says a loop is running."""
+    context = copy_context()
+    if sniffio := sys.modules.get("sniffio"):
+        context.run(sniffio.current_async_library_cvar.set, None)
+    return context
+
+
+def start_thread(function: Callable[[], object]) -> threading.Thread:
+    """Run blocking code with the caller's context variables. It does not hold up an exit."""
+    thread = threading.Thread(None, thread_context().run, "lash-py", (function,), daemon=True)
+    thread.start()
+    return thread
+
+
 async def in_thread(function: Callable[[], T], *, abandon: bool = True) -> T:
     """Run blocking code off the event loop. The machine limits concurrency, so anyio need not."""
-    limiter = anyio.CapacityLimiter(math.inf)
-    return await anyio.to_thread.run_sync(function, abandon_on_cancel=abandon, limiter=limiter)
+    if abandon and not on_trio():
+        # Python would wait at exit for one of anyio's asyncio workers, however stuck it is.
+        ended = anyio.Event()
+        outcome = Outcome(function, from_any_thread(ended.set))
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        start_thread(outcome.run)
+        await ended.wait()
+    else:
+        outcome, limiter = Outcome(function), anyio.CapacityLimiter(math.inf)
+        await anyio.to_thread.run_sync(outcome.run, abandon_on_cancel=abandon, limiter=limiter)
+    return outcome.result()
+
+
+class Outcome(Generic[T]):
+    """Carries what a function returns or raises out of the thread that runs it."""
+
+    def __init__(self, function: Callable[[], T], then: Callable[[], object] = bool) -> None:
+        self._function, self._then = function, then
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        """Call the function."""
+        try:
+            self._value = self._function()
+        except BaseException as error:
+            self._error = error
+        self._then()
+
+    def result(self) -> T:
+        """Return or raise what it did."""
+        if self._error is not None:
+            raise self._error
+        return self._value
 
 
 async def call_async(function: Callable[..., Any], *args: Any) -> Any:

@@ -3,11 +3,8 @@
 import copy
 import inspect
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
-from contextvars import copy_context
 from functools import partial, update_wrapper
 from time import perf_counter
 from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
@@ -19,7 +16,7 @@ from .._values._calls import ToolOutput, ToolSpec
 from .._values._effects import RunTool
 from .._values._inputs import ToolReturned
 from .._values._plain import plain
-from ._calling import block_on, call_async, call_sync, is_async
+from ._calling import Outcome, block_on, call_async, call_sync, is_async, start_thread
 from ._context import ToolContext
 from ._signature import describe
 
@@ -129,18 +126,9 @@ def _timed_out(effect: RunTool) -> ToolOutput:
 
 
 def _within_timeout(effect: RunTool, call: Callable[[], object]) -> ToolOutput:
-    future: Future[object] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    thread = threading.Thread(target=copy_context().run, args=(work,), daemon=True)
-    thread.start()
-    thread.join(effect.timeout)
-    return _output(future.result()) if future.done() else _timed_out(effect)
+    outcome = Outcome(call)
+    (thread := start_thread(outcome.run)).join(effect.timeout)
+    return _timed_out(effect) if thread.is_alive() else _output(outcome.result())
 
 
 def _failure(error: BaseException) -> ToolOutput:
@@ -225,6 +213,8 @@ def wrapped(inner: Tool, wrapper: Callable[..., Any], effect: RunTool) -> Tool:
             return (await inner.invoke(changed, deps=context.deps)).output
 
         def proceed_sync(changed: RunTool = effect) -> ToolOutput:
+            if context.cancelled:  # The wrapper's thread has outlived its run.
+                return ToolOutput("The run ended before this call started.", "not_run")
             return inner.invoke_sync(changed, deps=context.deps).output
 
         return (effect, proceed if is_async(wrapper) else proceed_sync, context), {}
