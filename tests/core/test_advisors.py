@@ -185,10 +185,20 @@ def test_a_transcript_too_long_for_the_summarising_model_goes_in_pieces():
 
 
 def test_a_summary_whose_turns_were_cut_off_is_subsumed():
-    orphan = Message("user", "Old. " * 900, covers=(-9, -2))
-    model = ScriptedModel(["Ok."])
-    Agent(model, advise=Summariser(ScriptedModel(["New."]), 1000)).run_sync("Go.", history=[orphan])
-    assert model.requests[0].messages == [summary("New."), Message("user", "Go.")]
+    go, orphan = Message("user", "Go."), Message("user", "Old. " * 900, covers=(-9, -2))
+    model, advisor = ScriptedModel(["Ok."]), Summariser(ScriptedModel(["New."]), 1000)
+    Agent(model, advise=advisor).run_sync(None, history=[go, orphan])
+    assert model.requests[0].messages == [summary("New."), go]
+
+
+def test_a_stream_that_just_stops_is_no_summary(caplog):
+    class Cut:
+        def stream_sync(self, request):
+            yield Text("Half a")
+
+    agent = Agent(ScriptedModel(["Ok."]), advise=Summariser(Cut(), 1000))
+    assert len(agent.run_sync("Go.", history=chat(5)).history) == 12
+    assert "without a summary: cut" in caplog.text
 
 
 def test_messages_from_other_advice_are_windowed_not_summarised():
