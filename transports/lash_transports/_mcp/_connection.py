@@ -14,7 +14,7 @@ from mcp.types import METHOD_NOT_FOUND
 from lash_py import ToolContext, ToolOutput, ToolSpec
 
 from ._addresses import Address, log
-from ._content import as_output, as_part, usable_tool
+from ._content import as_output, as_part, as_value, usable_tool
 from ._thread import LoopThread
 
 # Or else a server that prints a banner puts a traceback on the host's terminal.
@@ -68,7 +68,7 @@ class Connection:
             return ToolOutput(self._explain(error), "failure")
         return as_output(result)
 
-    async def read(self, uri: str, timeout: float | None) -> list[Any]:
+    async def read(self, uri: str, timeout: float | None) -> object:
         """Return a resource's contents, from any event loop."""
         try:
             with anyio.fail_after(timeout):
@@ -76,7 +76,7 @@ class Connection:
         except Exception as error:
             why = self._explain(error)
             raise OSError(f"the MCP server {self._name!r} did not give {uri}: {why}") from None
-        return [as_part(content) for content in result.contents]
+        return as_value(list(map(as_part, result.contents)))
 
     async def _hold(self) -> None:
         why = "it was closed"

@@ -60,11 +60,15 @@ def as_output(result: types.CallToolResult) -> ToolOutput:
             if only is not data and "result" in data and not _repeats(texts, data):
                 data = only  # The SDKs wrap a value that is no object.
         parts.append(Text(data) if isinstance(data, str) else Json(data))
-    value: Any = parts or ""
-    if len(parts) == 1:
-        (part,) = parts
-        value = part.text if isinstance(part, Text) else getattr(part, "value", part)
-    return ToolOutput(value, "failure" if result.is_error else "success")
+    return ToolOutput(as_value(parts), "failure" if result.is_error else "success")
+
+
+def as_value(parts: list[Text | Json | Attachment]) -> object:
+    """Return parts as a tool would: a single one as the string, data or attachment that it is."""
+    if len(parts) != 1:
+        return parts or ""
+    (part,) = parts
+    return part.text if isinstance(part, Text) else getattr(part, "value", part)
 
 
 def _repeats(texts: list[str], value: Any) -> bool:

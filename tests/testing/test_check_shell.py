@@ -1,0 +1,120 @@
+"""check_shell passes our shells, and catches bugs planted in the example's."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+
+import attrs
+import pytest
+
+from lash_py import Agent, Cancel, Steer
+from lash_py.testing import check_shell
+
+EXAMPLE = (Path(__file__).parents[2] / "examples/own_shell.py").read_text()
+
+
+def agent(config, host):
+    return Agent(
+        host.model,
+        host.tools.values(),
+        driver=config.driver,
+        system=config.system,
+        settings=config.settings,
+        approve=lambda call, ctx: host.approve(call),
+        advise=(lambda kind, ctx: host.advise(kind)) if config.consult else None,
+        max_retries=config.max_retries,
+        backoff=config.backoff,
+    )
+
+
+def react(run, reaction):
+    match reaction:
+        case Steer(content):
+            run.steer(content)
+        case Cancel():
+            run.cancel()
+
+
+def blocking(config, prompt, host):
+    with agent(config, host).stream_sync(prompt, check=False) as run:
+        for event in run:
+            react(run, host.show(event))
+    return run.result
+
+
+async def awaiting(config, prompt, host):
+    async with agent(config, host).stream(prompt, check=False) as run:
+        async for event in run:
+            react(run, host.show(event))
+    return run.result
+
+
+def example(old="", new=""):
+    assert old in EXAMPLE
+    namespace = {"__name__": "example", "attrs": attrs, "nullcontext": nullcontext, "kept": []}
+    exec("from lash_py import *\n" + EXAMPLE.replace(old, new), namespace)
+    return namespace["shell"]
+
+
+def test_the_blocking_shell_passes():
+    check_shell(blocking, concurrent=True)
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_the_async_shell_passes(backend):
+    check_shell(awaiting, concurrent=True, backend=backend)
+
+
+def test_the_example_passes_but_is_not_concurrent():
+    check_shell(example())
+    with pytest.raises(AssertionError, match=r"'overlap': it hung .* one call held up the next"):
+        check_shell(example(), concurrent=True, timeout=1)
+
+
+INVOKE = "host.tools[call.name].invoke_sync(effect)"
+STREAM = "host.model.stream_sync(effect.request)"
+FORWARD = "feed(ModelStreamed(effect.id, item))"
+BARE = "ToolReturned(effect.id, ToolOutput(host.tools[call.name](**effect.arguments)))"
+BUGS = [
+    ("answers", "return result", "return result.text"),
+    ("answers", STREAM, "host.model.stream_sync(attrs.evolve(effect.request, system=''))"),
+    ("answers", "ModelReplied(effect.id, item)", "ModelReplied(effect.id, ModelReply(item.parts))"),
+    ("answers", "feed(call_model(effect))", "call_model(effect); feed(call_model(effect))"),
+    ("tools", INVOKE, f"{INVOKE} and {INVOKE}"),
+    ("tools", INVOKE, "ToolReturned(effect.id, ToolOutput('ok'))"),
+    ("events", "reaction := host.show(output)", "reaction := None"),
+    ("run_ids", ", run_id=uuid.uuid4().hex", ""),
+    ("deltas", FORWARD, "pass"),
+    ("deltas", FORWARD, f"{FORWARD}; {FORWARD}"),
+    ("model_errors", "ModelFailed(effect.id, item)", "ModelFailed(effect.id, ModelError('Oh'))"),
+    ("model_errors", "except OSError", "except KeyError"),
+    (
+        "model_errors",
+        'ModelFailed(effect.id, ModelError("the stream ended early", True, kind="cut"))',
+        "ModelReplied(effect.id, ModelReply(['Half']))",
+    ),
+    ("waits", "time.sleep(seconds)", "time.sleep(seconds / 1000)"),
+    ("tool_errors", INVOKE, BARE),
+    ("timeouts", "invoke_sync(effect)", "invoke_sync(attrs.evolve(effect, timeout=None))"),
+    ("approvals", "*host.approve(call)", "'approve'"),
+    ("approvals", "*host.approve(call)", "host.approve(call)[0]"),
+    ("consults", "Advised(id, host.advise(kind))", "Advised(id, host.advise(kind)[:0])"),
+    ("steering", "inputs.append(reaction)", "pass"),
+    ("aborts", "if Abort(effect.id) in todo:", "if False:"),
+    ("aborts", " or Abort(effect.id) in todo", ""),
+    ("aborts", f"closing({STREAM})", f"nullcontext(kept.append({STREAM}) or kept[-1])"),
+    ("eager", FORWARD, f"isinstance(item, TextDelta) and {FORWARD}"),
+]
+
+
+@pytest.fixture(scope="module")
+def findings():
+    """Several bugs are hangs, so all are checked at once."""
+    with ThreadPoolExecutor(len(BUGS)) as pool:
+        yield [pool.submit(check_shell, example(old, new), timeout=2) for _, old, new in BUGS]
+
+
+@pytest.mark.parametrize("number", range(len(BUGS)), ids=[bug[0] for bug in BUGS])
+def test_planted_bugs_are_caught(findings, number):
+    with pytest.raises(AssertionError, match=f"shell breaks the rule '{BUGS[number][0]}'"):
+        findings[number].result()
