@@ -1,10 +1,9 @@
-"""Check every order of inputs for the standard driver: python benchmarks/explore.py [TURNS].
+"""Check every order of inputs for the standard driver: python benchmarks/explore.py.
 
-Each of TURNS turns has three calls, one eager and one that needs approval; then the model answers.
-A run may also meet one cut stream, one steer, one cancel and one crash, each at any point.
+A working turn has text and three calls: one eager, one that needs approval and one idempotent.
+After the working turns the model answers. Each mishap may come once, at any point.
 """
 
-import sys
 import time
 
 from lash_drivers import StandardDriver
@@ -16,19 +15,26 @@ TOOLS = [
     ToolSpec("erase", approval=True),
     ToolSpec("fetch", idempotent=True),
 ]
+MISHAPS = ("failures", "steers", "cancels", "crashes")
 
 
-def main(turns: int = 1) -> None:
+def search(turns, mishaps):
     replies = [
         ModelReply(["On it, one moment.", *(ToolCall(f"{t.name}{n}", t.name) for t in TOOLS)])
         for n in range(turns)
     ]
+    bounds = {name: int(name in mishaps) for name in MISHAPS}
     began = time.process_time()
-    found = explore(Config(StandardDriver(), TOOLS), [*replies, ModelReply("All is done.")])
-    print(f"{found.states:,} states, {found.transitions:,} transitions, {found.orders:,} orders")
-    print(f"final states: {found.outcomes}")
-    print(f"{time.process_time() - began:.0f} s of CPU")
+    found = explore(Config(StandardDriver(), TOOLS), replies, **bounds)
+    print(
+        f"{turns} working turn(s) with {', '.join(mishaps)}: {found.states:,} states, "
+        f"{found.transitions:,} transitions, {found.orders:,} orders, "
+        f"{time.process_time() - began:.0f} s of CPU",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    search(1, MISHAPS)
+    for mishap in MISHAPS:
+        search(2, [mishap])

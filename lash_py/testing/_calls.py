@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from attrs import Factory, define
 
 from .. import (
+    CallRecord,
     CallUpdated,
     Decided,
     Message,
     RunResult,
     RunTool,
+    Text,
     ToolCall,
     ToolOutput,
     ToolResult,
@@ -128,8 +130,8 @@ class Calls:
                 broken(4, f"{call_id!r} returned {output or 'nothing'}, but {kept} was kept")
             if missing := in_sequence(kept.messages, history):
                 broken(4, f"the message {missing.text!r} from {call_id!r} was not appended")
-            if call_id in told and told[call_id].status == "success" != kept.status:
-                broken(4, f"the model is told that {call_id!r} succeeded; it was {kept.status}")
+        for top in tops:
+            self._told(top, told[top.call.id], history)
         for call_id, reason in self.rejected.items():
             kept = records[call_id].output
             if kept.status != "denied" or reason.strip() not in str(kept.value):
@@ -137,3 +139,15 @@ class Calls:
         for call_id in (*self.stages, *records):
             if self.stages.get(call_id) != "finished":
                 broken(9, f"the run ended with no event to say that {call_id!r} had finished")
+
+    def _told(self, top: CallRecord, told: ToolResult, history: Sequence[Message]) -> None:
+        """A driver may reword or move a result, but not blank it or call a failure a success."""
+        if top.call.id in self.started and told.status == "success" != top.status:
+            broken(4, f"the model is told that {top.call.id!r} succeeded; it was {top.status}")
+        for record in (top, *top.children):
+            call_id, value = record.call.id, record.output.value
+            # A first word survives the cap on results, and any escaping.
+            if call_id in self.outputs and isinstance(value, str) and value[:4].isalpha():
+                blank = all(isinstance(part, Text) and not part.text for part in told.content)
+                if blank and not any(value[:4] in message.text for message in history):
+                    broken(4, f"the model is told nothing of what {call_id!r} returned")

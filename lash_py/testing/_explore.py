@@ -99,7 +99,7 @@ def explore(
         crashes: The same for `Recover`.
 
     Raises:
-        AssertionError: As from `check_driver`.
+        AssertionError: As from `check_driver`. A run of over 300 inputs counts as endless.
     """
     allowed = {ModelFailed: failures, Steer: steers, Cancel: cancels, Recover: crashes}
     search = _Search(config, list(replies), allowed)

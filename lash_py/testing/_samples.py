@@ -173,7 +173,7 @@ class Samples:
         for call in self.some(lambda: self.call(tools), 0, 0, 1, 1, 1, 2, 2, 3, 4):
             parts.insert(len(parts) - self.below(len(parts) + 1), call)
         stops = ("length", "blocked", "malformed", "malformed", "unfinished", "unfinished")
-        stop = self.pick(*stops) if self.one_in(6) else "end"
+        stop: Any = self.pick(*stops) if self.one_in(6) else "end"
         return ModelReply(parts, stop, usage=self.pick(Usage(), Usage(30, 10)))
 
     def deltas(self, reply: ModelReply) -> list[Delta]:
@@ -208,7 +208,7 @@ class Samples:
         if self.one_in(4):
             value = self.pick(self.odd_value(), _IMAGE, [value, _IMAGE, {"n": 1}])
         statuses = ("failure", "needs_clarification", "interrupted", "denied", "not_run")
-        status = self.pick(*statuses) if self.one_in(5) else "success"
+        status: Any = self.pick(*statuses) if self.one_in(5) else "success"
         if not self.one_in(4):
             return ToolOutput(value, status)
         controls = Finish("value", value=1), Finish("handoff", value="b"), Finish("tool_error")

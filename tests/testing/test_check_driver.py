@@ -77,6 +77,11 @@ class AllIsWell(Plain):
         return super().on_results(ctx, [evolve(r, status="success") for r in results])
 
 
+class BlanksResults(Plain):
+    def on_results(self, ctx, results):
+        return super().on_results(ctx, [evolve(r, content=()) for r in results])
+
+
 class RepairsArguments(Plain):
     def on_reply(self, ctx, reply):
         append, step = super().on_reply(ctx, reply)
@@ -122,6 +127,7 @@ def failure(driver, **options):
         (MisfoldsBatches, "6 (Ends)", "driver_error", 6),
         (TextFirst, "5 (In order)", "another order", 3),
         (AllIsWell, "4 (Nothing lost)", "succeeded", 8),
+        (BlanksResults, "4 (Nothing lost)", "told nothing", 6),
         (RepairsArguments, "3 (Gated)", "not the one in the history", 4),
         (Stateful, "7 (Deterministic)", "the same inputs", 2),
         (AnnouncesAgain, "9 (Honest)", "from finished to announced", 4),
