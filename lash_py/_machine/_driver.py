@@ -94,6 +94,9 @@ class Remember:
 class StartModel:
     """Next step: ask the model.
 
+    After a reply or results, this skips the checkpoint: no steering or advice comes in, and the
+    last advice's model, tools, system text and settings still apply.
+
     Attributes:
         eager: Eager tools may start from the stream; `on_reply` must then append their calls.
         show: Filters streamed text. It takes its own JSON state (at first `None`) and a piece of

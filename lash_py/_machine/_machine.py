@@ -283,7 +283,7 @@ class Machine:
             self._deliver_steering()
             self._prepare()
         elif messages or overrides != NO_OVERRIDES:
-            self._prepare(phase.attempt, phase.error)
+            self._prepare(phase)
         else:
             self._fall_back(phase.attempt, phase.error)
 
@@ -317,26 +317,29 @@ class Machine:
         self._ledger.write(Message("system", note))
         return Finish("max_turns", text=answer, error=f"no answer in max_turns={config.max_turns}")
 
-    def _prepare(self, failed: Attempt | None = None, error: ModelError | None = None) -> None:
-        """Have the driver make a request: for a new turn, or anew after `failed` overflowed."""
-        step, origin = self._drive("prepare", None, turn=self._run.turn + (failed is None))
-        if isinstance(step, StartModel):
-            attempt = (
-                Attempt(origin, failed.number + 1, failed.spent) if failed else Attempt(origin)
-            )
-            self._requests.adopt(attempt, step)
-            if error:
-                self._run.out.append(Retrying(error, attempt.request.model, attempt.number, 0.0))
-            else:
-                self._begin_turn()
-            self._call_model(attempt)
-        else:
+    def _prepare(self, overflowed: Overflowed | None = None) -> None:
+        """Have the driver make a request: for a new turn, or anew after an overflow."""
+        run = self._run
+        step, origin = self._drive("prepare", None, turn=run.turn + (overflowed is None))
+        if not isinstance(step, StartModel):
             self._follow(step, origin)
+        elif overflowed is None:
+            self._begin_turn(step, origin)
+        else:
+            last, error = overflowed.attempt, overflowed.error
+            attempt = Attempt(origin, [*last.failed, last.request.model])
+            self._requests.adopt(attempt, step)
+            if attempt.number > run.config.max_retries + 1:  # Advice chose a model that is spent.
+                self._fall_back(last, error)
+            else:
+                self._retry(attempt, error)
 
-    def _begin_turn(self) -> None:
+    def _begin_turn(self, step: StartModel, origin: Origin) -> None:
+        self._requests.adopt(attempt := Attempt(origin), step)
         self._run.turn += 1
         self._run.in_turn = True
         self._run.out.append(TurnStarted(self._run.turn))
+        self._call_model(attempt)
 
     def _end_turn(self) -> None:
         if self._run.in_turn:
@@ -353,24 +356,27 @@ class Machine:
         if seconds is None:
             jitter = zlib.crc32(wait_id.encode()) / 2**34
             seconds = run.config.backoff * 2.0 ** min(attempt.number - 1, 4) * (1 - jitter)
-        attempt.number += 1
+        attempt.failed.append(attempt.request.model)
         self._phase = BackingOff(wait_id, attempt, seconds)
         run.out.append(Retrying(error, attempt.request.model, attempt.number, seconds))
         run.out += self.pending
 
-    def _fall_back(self, failed: Attempt, error: ModelError) -> None:
-        run, spent = self._run, [*failed.spent, failed.request.model]
+    def _retry(self, attempt: Attempt, error: ModelError) -> None:
+        self._run.out.append(Retrying(error, attempt.request.model, attempt.number, 0.0))
+        self._call_model(attempt)
+
+    def _fall_back(self, last: Attempt, error: ModelError) -> None:
+        run, failed = self._run, [*last.failed, last.request.model]
         names = [info.name for info in run.config.models]
         later = names[names.index(run.fallback) :] if run.fallback in names else names
-        rest = [name for name in later if name and name not in spent]
+        rest = [name for name in later if name and name not in failed]
         if error.kind == "blocked" or not rest:
             outcome: Outcome = "blocked" if error.kind == "blocked" else "provider_error"
             self._finish(Finish(outcome, error=error))
             return
         run.fallback, run.overrides = rest[0], evolve(run.overrides, model=None)
-        self._requests.remake(attempt := Attempt(failed.origin, 1, spent))
-        run.out.append(Retrying(error, rest[0], 1, 0.0))
-        self._call_model(attempt)
+        self._requests.remake(attempt := Attempt(last.origin, failed))
+        self._retry(attempt, error)
 
     def _start_eagerly(self, phase: Asking, streamed: ToolCall) -> None:
         run, jobs = self._run, phase.jobs
@@ -399,6 +405,8 @@ class Machine:
         out, log = self._run.out, self._ledger.log.items
         position, size = len(out), len(log)
         self._phase = Working(phase.jobs)
+        if self._run.overrides.messages is not None:  # The other overrides last out the turn.
+            self._run.overrides = evolve(self._run.overrides, messages=None)
         try:
             step, origin = self._drive("on_reply", self._identified(phase, reply))
         finally:
@@ -479,9 +487,7 @@ class Machine:
         elif finish := self._limit():
             self._finish(finish)
         else:
-            self._requests.adopt(attempt := Attempt(origin), step)
-            self._begin_turn()
-            self._call_model(attempt)
+            self._begin_turn(step, origin)
 
     def _checkpoint(self, step: Checkpoint) -> None:
         run = self._run

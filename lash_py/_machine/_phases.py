@@ -36,12 +36,16 @@ class Attempt:
     """One try at getting a turn's reply."""
 
     origin: Origin
-    number: int = 1  # For this model.
-    spent: list[str] = Factory(list)  # Models given up on in this turn.
+    failed: list[str] = Factory(list)  # The model of each earlier attempt in this turn.
 
     request: ModelRequest = field(init=False)
     show: Callable[[Any, str], tuple[Any, str]] | None = field(init=False)
     eager: bool = field(init=False)
+
+    @property
+    def number(self) -> int:
+        """Which attempt this is for its model, from 1."""
+        return self.failed.count(self.request.model) + 1
 
 
 @define

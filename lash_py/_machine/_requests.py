@@ -63,7 +63,7 @@ class Requests:
             messages = outgoing(messages, self.stamp)
         except HistoryError as error:
             raise DriverFault(f"its request would break pairing at {error}") from None
-        model = run.model.name if attempt.spent else request.model
+        model = run.model.name if run.fallback else request.model
         attempt.request = ModelRequest(
             model, request.system, messages, request.tools, request.settings
         )

@@ -67,10 +67,9 @@ def _sound(run: Run, phase: Phase, ledger: Ledger) -> bool:
         )
     if ledger.pairing.open or (isinstance(phase, Idle) and run.issued):
         return False
-    if attempt := getattr(phase, "attempt", None):
-        origin = attempt.origin
-        if not 0 <= origin.size <= len(ledger) or attempt.number < 1:
-            return False
+    attempt = getattr(phase, "attempt", None)
+    if attempt and not 0 <= attempt.origin.size <= len(ledger):
+        return False
     if isinstance(phase, Asking):
         draft, jobs = phase.draft, phase.jobs
         return (

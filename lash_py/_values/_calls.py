@@ -33,9 +33,9 @@ class ToolSpec:
     name: str = field(converter=clean_text)
     description: str = field(default="", converter=clean_text)
     parameters: dict[str, Any] = field(default=None, converter=_parameters, hash=False)
-    approval: bool = False
-    idempotent: bool = False
-    eager: bool = False
+    approval: bool = field(default=False, converter=bool)
+    idempotent: bool = field(default=False, converter=bool)
+    eager: bool = field(default=False, converter=bool)
     timeout: float | None = None
 
     def __attrs_post_init__(self) -> None:

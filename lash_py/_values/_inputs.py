@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
-from attrs.validators import instance_of
+from attrs.validators import instance_of, optional
 
 from ._calls import ToolOutput, ToolSpec, as_duration, as_specs
 from ._events import Delta
@@ -13,7 +13,7 @@ from ._history import History, as_history, check_history
 from ._messages import Message, Prompt, as_prompt, as_prompts
 from ._model import ModelReply, Settings
 from ._outcomes import NO_USAGE, ModelError, Usage
-from ._plain import clean_text, plain_object
+from ._plain import clean_optional, clean_text, plain_object
 
 Decision: TypeAlias = Literal["approve", "approve_always", "reject"]
 
@@ -51,7 +51,7 @@ class Steer:
 class Cancel:
     """End the run now, or once this turn's reply and calls are finished."""
 
-    after_turn: bool = False
+    after_turn: bool = field(default=False, converter=bool)
 
 
 def _ids(ids: Iterable[str]) -> tuple[str, ...]:
@@ -118,10 +118,6 @@ def _tools(tools: Iterable[ToolSpec] | None) -> tuple[ToolSpec, ...] | None:
     return None if tools is None else as_specs(tools)
 
 
-def _system(text: str | None) -> str | None:
-    return None if text is None else clean_text(text)
-
-
 def _messages(messages: Iterable[Message] | None) -> History | None:
     if messages is None:
         return None
@@ -136,10 +132,10 @@ class Overrides:
     That request's retries use them too, and its calls are checked against `tools`.
     """
 
-    model: str | None = None
+    model: str | None = field(default=None, converter=clean_optional)
     tools: tuple[ToolSpec, ...] | None = field(default=None, converter=_tools)
-    system: str | None = field(default=None, converter=_system)
-    settings: Settings | None = None
+    system: str | None = field(default=None, converter=clean_optional)
+    settings: Settings | None = field(default=None, validator=optional(instance_of(Settings)))
     messages: History | None = field(default=None, converter=_messages)
 
 

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from attrs import field, frozen
 
 from ._fields import one_of
-from ._plain import clean_text, dumps, plain, plain_object
+from ._plain import clean_optional, clean_text, dumps, plain, plain_object
 
 if TYPE_CHECKING:
     from ._calls import CallRecord
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+Phase: TypeAlias = Literal["commentary", "final", None]
 Status: TypeAlias = Literal[
     "success", "failure", "needs_clarification", "denied", "not_run", "interrupted"
 ]
@@ -33,7 +34,7 @@ class Text:
     """One passage. `commentary` is left out of the answer when a `final` passage exists."""
 
     text: str = field(converter=clean_text)
-    phase: Literal["commentary", "final"] | None = field(default=None, kw_only=True)
+    phase: Phase = field(default=None, kw_only=True, validator=one_of(Phase))
     replay: Replay | None = field(default=None, kw_only=True)
 
 
@@ -70,10 +71,6 @@ class Json:
     value: Any = field(converter=plain, hash=False)
 
 
-def _label(text: str | None) -> str | None:
-    return None if text is None else clean_text(text)
-
-
 @frozen
 class Attachment:
     """Media of any type, given by exactly one of `data`, `url` and the host's own `ref`."""
@@ -82,9 +79,9 @@ class Attachment:
     data: bytes | None = field(
         default=None, repr=lambda data: "None" if data is None else f"<{len(data)} bytes>"
     )
-    url: str | None = field(default=None, kw_only=True, converter=_label)
-    ref: str | None = field(default=None, kw_only=True, converter=_label)
-    name: str | None = field(default=None, kw_only=True, converter=_label)
+    url: str | None = field(default=None, kw_only=True, converter=clean_optional)
+    ref: str | None = field(default=None, kw_only=True, converter=clean_optional)
+    name: str | None = field(default=None, kw_only=True, converter=clean_optional)
     replay: Replay | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -161,7 +158,7 @@ def _span(covers: Iterable[int] | None) -> tuple[int, int] | None:
     if covers is None:
         return None
     first, last = covers
-    return first, last
+    return int(first), int(last)
 
 
 @frozen

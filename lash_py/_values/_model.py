@@ -1,16 +1,18 @@
 """What is asked of a model, and what it answers."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from attrs import field, fields, frozen
+from attrs.validators import instance_of, optional
 
 from ._calls import ToolSpec
 from ._fields import at_least, one_of
 from ._history import History, as_history
 from ._messages import Part, ToolCall, ToolResult, as_parts, read_text
 from ._outcomes import NO_USAGE, Usage
-from ._plain import clean_text, plain, plain_object
+from ._plain import clean_optional, clean_text, plain, plain_object
 
 Stop: TypeAlias = Literal["end", "length", "blocked", "malformed", "unfinished"]
 OutputFormat: TypeAlias = Literal["none", "json_schema", "openai_strict", "anthropic_strict"]
@@ -26,7 +28,12 @@ class ResponseFormat:
 
 
 def _strings(value: str | Iterable[str]) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(value)
+    return (value,) if isinstance(value, str) else tuple(map(clean_text, value))
+
+
+def _finite(owner: object, field: Any, value: object) -> None:
+    if not (value is None or (isinstance(value, int | float) and math.isfinite(value))):
+        raise ValueError(f"Settings.{field.name} is {value!r}; use a finite number")
 
 
 def _hosted(tools: Iterable[str | Mapping[str, Any]]) -> tuple[str | dict[str, Any], ...]:
@@ -48,16 +55,18 @@ class Settings:
         extra: Merged into the request body as it is.
     """
 
-    temperature: float | None = None
-    top_p: float | None = None
+    temperature: float | None = field(default=None, validator=_finite)
+    top_p: float | None = field(default=None, validator=_finite)
     max_tokens: int | None = field(default=None, validator=at_least(1))
     stop: tuple[str, ...] = field(default=(), converter=_strings)
-    seed: int | None = None
-    tool_choice: str | None = None
-    first_tool_choice: str | None = None
-    parallel_calls: bool | None = None
-    reasoning: str | int | None = None
-    response_format: ResponseFormat | None = None
+    seed: int | None = field(default=None, validator=optional(instance_of(int)))
+    tool_choice: str | None = field(default=None, converter=clean_optional)
+    first_tool_choice: str | None = field(default=None, converter=clean_optional)
+    parallel_calls: bool | None = field(default=None, validator=optional(instance_of(bool)))
+    reasoning: str | int | None = field(default=None, validator=optional(instance_of((str, int))))
+    response_format: ResponseFormat | None = field(
+        default=None, validator=optional(instance_of(ResponseFormat))
+    )
     hosted_tools: tuple[str | dict[str, Any], ...] = field(
         default=(), converter=_hosted, hash=False
     )
@@ -76,6 +85,7 @@ class ModelInfo:
     """A model's name and what it can do, as plain data for drivers and advisors.
 
     Attributes:
+        provider: Who serves it, for telemetry.
         tools: It calls tools.
         forced_tool: It takes a `tool_choice` that forces a call.
         output_format: The kind of schema that its `response_format` takes, if any.
@@ -83,7 +93,8 @@ class ModelInfo:
         audio: It takes audio attachments.
     """
 
-    name: str
+    name: str = field(converter=clean_text)
+    provider: str = field(default="", kw_only=True)
     tools: bool = field(default=True, kw_only=True)
     forced_tool: bool = field(default=True, kw_only=True)
     output_format: OutputFormat = field(
@@ -101,7 +112,7 @@ def _tools(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
 class ModelRequest:
     """One request. `model` is a name for the shell to look up, and `messages` is a view."""
 
-    model: str = ""
+    model: str = field(default="", converter=clean_text)
     system: str = field(default="", converter=clean_text)
     messages: History = field(default=History(), converter=as_history)
     tools: tuple[ToolSpec, ...] = field(default=(), converter=_tools)
@@ -118,7 +129,7 @@ class ModelReply:
 
     parts: tuple[Part, ...] = field(converter=as_parts)
     stop: Stop = field(default="end", validator=one_of(Stop))
-    usage: Usage = field(default=NO_USAGE, kw_only=True)
+    usage: Usage = field(default=NO_USAGE, kw_only=True, validator=instance_of(Usage))
 
     def __attrs_post_init__(self) -> None:
         for part in self.parts:

@@ -3,6 +3,7 @@
 from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
+from attrs.converters import optional
 
 from ._fields import one_of, seconds
 from ._plain import clean_text, plain
@@ -74,9 +75,9 @@ class ModelError:
     """
 
     message: str = field(converter=clean_text)
-    retryable: bool = False
+    retryable: bool = field(default=False, converter=bool)
     kind: str = field(default="unknown", kw_only=True, converter=clean_text)
-    status: int | None = field(default=None, kw_only=True)
+    status: int | None = field(default=None, kw_only=True, converter=optional(int))
     retry_after: float | None = field(default=None, kw_only=True, converter=seconds)
 
     def __str__(self) -> str:

@@ -27,6 +27,11 @@ def clean_text(text: str) -> str:
     return text
 
 
+def clean_optional(text: str | None) -> str | None:
+    """Like `clean_text`, letting `None` through."""
+    return None if text is None else clean_text(text)
+
+
 def plain(value: object) -> Any:
     """Return a copy of `value` that any JSON encoder takes; what has no JSON form becomes text."""
     return _plain(value, set())

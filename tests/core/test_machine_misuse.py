@@ -409,7 +409,6 @@ def changed(data, path, value):
             "fit",
         ),
         (Bench, "phase", {"$type": "Idle"}, "damaged"),
-        (Bench, "phase.attempt.number", 0, "damaged"),
         (Bench, "phase.attempt.origin.size", 2, "damaged"),
         (Bench, "phase.attempt.origin.size", -1, "damaged"),
         (Bench, "phase.attempt.origin.hook", "on_results", "does not fit this config"),

@@ -207,7 +207,7 @@ def test_an_overflow_is_put_to_the_host_and_the_turn_goes_on_within_its_attempts
     run.answer(Consult, Advised, [Message("user", "Short.", covers=(0, 0))])
     assert run.out == [Retrying(OVERFLOW, "", 2, 0.0), run.open(CallModel)]
     assert (texts(run.request.messages), run.request.settings.tool_choice) == (["Short."], "add")
-    assert run.fail(OVERFLOW).answer(Consult, Advised, overrides={"model": "big"}).result is None
+    assert run.fail(OVERFLOW).answer(Consult, Advised, overrides={"system": "."}).result is None
     assert run.fail(OVERFLOW).result.error == OVERFLOW
 
 
@@ -299,3 +299,19 @@ def test_a_request_is_a_view_that_later_turns_do_not_change():
     first = run.request
     run.reply(call("a")).give("a")
     assert (len(first.messages), len(run.request.messages)) == (1, 3)
+
+
+def test_advice_on_an_overflow_cannot_renew_a_models_attempts():
+    run = Bench(consult=["context_overflow"], models=["a", "b"], max_retries=1).fail(OVERFLOW)
+    run.answer(Consult, Advised, overrides={"model": "b"}).fail().answer(Wait, Elapsed).fail()
+    assert [effect.request.model for effect in run.of(CallModel)] == ["a", "b", "b"]
+    assert run.result.error == CUT
+    run = Bench(consult=["context_overflow"], models=["a", "b", "c"], max_retries=1)
+    run.fail().answer(Wait, Elapsed).fail().fail(OVERFLOW)
+    assert run.answer(Consult, Advised, overrides={"model": "a"}).request.model == "c"
+
+
+def test_messages_for_one_request_are_forgotten_with_its_reply():
+    run = Bench(consult=["before_turn"])
+    run.answer(Consult, Advised, overrides={"messages": [Message("user", "Short.")]})
+    assert run.reply(call("a")).machine.context.messages == run.history

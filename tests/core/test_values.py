@@ -178,6 +178,16 @@ def test_any_return_value_becomes_json(value, data):
     assert ToolOutput(value).value == data
 
 
+def test_loosely_typed_fields_are_stored_in_a_form_that_loads():
+    loose = [ModelError("x", 1, status="429"), ToolSpec("f", approval=1), Overrides(model="\ud800")]
+    exact = [
+        ModelError("x", True, status=429),
+        ToolSpec("f", approval=True),
+        Overrides(model="\ufffd"),
+    ]
+    assert from_json(through_json(to_json(loose))) == exact
+
+
 def test_an_output_is_a_copy_and_arguments_may_be_a_mapping():
     value = [1]
     output = ToolOutput(value)
@@ -210,6 +220,11 @@ def test_an_output_is_a_copy_and_arguments_may_be_a_mapping():
         lambda: ToolSpec(""),
         lambda: ToolSpec("f", timeout=0),
         lambda: Finish("paused"),
+        lambda: Text("x", phase="last"),
+        lambda: Settings(temperature=float("nan")),
+        lambda: Settings(response_format={"type": "json_object"}),
+        lambda: Overrides(settings={"temperature": 0}),
+        lambda: ModelReply([], usage=None),
     ],
 )
 def test_a_value_that_makes_no_sense_is_refused(make):

@@ -17,7 +17,7 @@ from attrs import evolve
 from lash_py import Delta, ModelError, ModelInfo, ModelReply, ModelRequest
 
 from .._codecs import Codec, Decoder, Limits, Quirks, codec
-from .._providers import PROVIDERS, Provider
+from .._providers import PROVIDERS, PROVIDERS, Provider
 from ._endpoint import Endpoint, Key, check_key, provider_for, secret_values
 from ._failures import KeyFailed, failure, redirected
 from ._lines import Client, Proxy, Route
@@ -300,4 +300,5 @@ def _info(row: Provider, name: str, quirks: Quirks | None) -> ModelInfo:
     for ability in ("forced_tool", "output_with_tools"):  # Never claim what the codec refuses.
         if getattr(quirks, ability, None) is False:
             abilities[ability] = False
-    return ModelInfo(name, **abilities)
+    provider = next((key for key, known in PROVIDERS.items() if known is row), "")
+    return ModelInfo(name, provider=provider, **abilities)
