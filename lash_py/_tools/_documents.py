@@ -36,7 +36,7 @@ _SIGNATURES = {
     rb"GIF8[79]a": "image/gif",
     rb"(?s)RIFF....WEBP": "image/webp",
 }
-_binary = re.compile(r"[\x00-\x06\x0e-\x19]").search
+_controls = re.compile(r"[\x00-\x06\x0e-\x19]").findall
 
 
 def _absolute(path: str | os.PathLike[str] | None) -> Path | None:
@@ -150,12 +150,12 @@ def _decode(data: bytes, name: str) -> str | Attachment:
             return Attachment(media_type, data, name=name)
     encoding = next((_MARKS[marks] for marks in _MARKS if data.startswith(marks)), None)
     text = data.decode(encoding or _unmarked(data), errors="replace")
-    if _binary(text):
+    if len(_controls(head := text[: 1 << 16])) > 1 + len(head) // 100:  # Logs have a stray few.
         guess = mimetypes.guess_type(name)[0] or "application/octet-stream"
         return Attachment(guess, data, name=name)
     if encoding is None and _unmarked(data) == "cp1252" and _is_other_script(data):
         raise ValueError(f"{name} is in an unknown encoding; save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _unmarked(data: bytes) -> str:

@@ -247,7 +247,7 @@ def _arguments(trial: _Trial) -> None:
 def _private(trial: _Trial) -> None:
     plain = _turn(Text("Looking."), call := ToolCall("call0", _TOOL.name, "{}"))
     record = CallRecord(call, ToolOutput("whole", metadata={"a": 1}, traceback="x"), duration=1)
-    results = [evolve(part, record=record) for part in plain[2].parts]  # type: ignore[misc]
+    results = [ToolResult(call.id, call.name, "success", "fine", record=record)]
     private = {
         "metadata": [evolve(message, metadata={"user": "Ann"}) for message in plain],
         "a call's record": [*plain[:2], Message("tool", results)],

@@ -286,7 +286,7 @@ def _tools(trial: _Trial) -> None:
 
 
 def _tool_errors(trial: _Trial) -> None:
-    trial.tool("broken", lambda: {}["no such luck"])
+    trial.tool("broken", lambda: int("no such luck"))
     trial.tool("sound")
     result = trial.run(_calls("broken", "sound"), _DONE)
     same(sorted(trial.ran), ["broken", "sound"], "the list of calls that ran")

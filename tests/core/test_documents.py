@@ -88,6 +88,7 @@ def test_text_however_it_was_saved(tmp_path, mark, encoding, newline):
 def test_empty_damaged_and_unknown_text(tmp_path):
     assert read(tmp_path / "a", b"").value == ""
     assert read(tmp_path / "a", TEXT.encode() + b"\xff").value == TEXT + "\ufffd"
+    assert read(tmp_path / "a", b"\0" + TEXT.encode()).value == TEXT
     output = read(tmp_path / "a", "Меню на сегодня".encode("cp1251"))
     assert (output.status, "save it as UTF-8" in output.value) == ("failure", True)
 

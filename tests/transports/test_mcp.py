@@ -9,12 +9,13 @@ import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import anyio
 import pytest
+from anyio.abc import SocketAttribute
 
 from lash_py import Agent, Attachment, Json, RunTool, Text, ToolCall, ToolProgress
 from lash_py.testing import ScriptedModel
@@ -267,6 +268,34 @@ def test_a_cancelled_block_still_ends_the_process(backend):
                 scope.cancel()
                 await anyio.sleep_forever()
         return result.calls[0].output.value["pid"]
+
+    assert gone(anyio.run(main, backend=backend))
+
+
+def test_leaving_the_block_interrupts_calls_in_flight(url):
+    with ExitStack() as block:
+        server = block.enter_context(McpServer.http(url))
+        with Agent(calling(["hang"], ["point"]), [server]).stream_sync("Go") as stream:
+            for event in stream:
+                if isinstance(event, ToolProgress):
+                    block.close()
+    assert [record.status for record in stream.result.calls] == ["interrupted"] * 2
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_cancelling_while_it_connects_ends_the_process(backend):
+    code = "import os, socket, sys; c = socket.create_connection(('127.0.0.1', int(sys.argv[1])))"
+    code += "; c.send(b'%d' % os.getpid()); sys.stdin.read()"
+
+    async def main():
+        listener = await anyio.create_tcp_listener(local_host="127.0.0.1")
+        port = str(listener.extra(SocketAttribute.local_port))
+        async with listener, anyio.create_task_group() as tasks:
+            tasks.start_soon(McpServer.stdio(sys.executable, "-c", code, port).__aenter__)
+            async with await listener.listeners[0].accept() as child:
+                pid = int(await child.receive())
+            tasks.cancel_scope.cancel()
+        return pid
 
     assert gone(anyio.run(main, backend=backend))
 

@@ -41,8 +41,8 @@ class Stdio(_Address):
             raise TypeError('give the command and each argument as a string: stdio("uvx", "name")')
         if wrong := [key for key, value in env.items() if not isinstance(value, str)]:
             raise TypeError(f"env[{wrong[0]!r}] must be a string")
-        self._command, *self._args = map(os.fspath, words)
-        self._env, self._cwd = dict(env), cwd and os.fspath(cwd)
+        self._command, *self._args = [os.fspath(word) for word in words]
+        self._env, self._cwd = dict(env), None if cwd is None else os.fspath(cwd)
         # What an interpreter or launcher runs; later arguments may be credentials.
         script = [arg for arg in self._args if arg not in ("-m", "-y")][:1]
         shown = [self._command, *(arg for arg in script if not re.search(r"^-|://|\s", arg))]
