@@ -86,6 +86,7 @@ if TYPE_CHECKING:
     from ._advisors._transcriber import Transcriber
     from ._history._repair import Repair, repair
     from ._history._window import estimate_tokens, safe_cuts, window
+    from ._recording._recorder import Recorder
     from ._shells._agent import Agent
     from ._shells._async import AsyncRun
     from ._shells._blocking import BlockingRun
@@ -130,6 +131,7 @@ _LAZY: dict[str, str] = {
     "estimate_tokens": "._history._window",
     "PostgresStore": "._stores._postgres",
     "SqliteStore": "._stores._sqlite",
+    "Recorder": "._recording._recorder",
     "TypeSchema": "._tools._types",
 }
 
@@ -191,6 +193,7 @@ __all__ = [
     "ProtocolError",
     "Reasoning",
     "ReasoningDelta",
+    "Recorder",
     "Recover",
     "Remember",
     "Repair",

@@ -4,6 +4,7 @@ from ._checked import CheckedMachine
 from ._codecs import check_codec
 from ._drivers import check_driver, fuzz_driver
 from ._explore import Exploration, explore
+from ._replay import replay
 from ._scripted import ScriptedModel
 from ._shells import ShellHost, check_shell
 from ._stores import check_store
@@ -19,4 +20,5 @@ __all__ = [
     "check_store",
     "explore",
     "fuzz_driver",
+    "replay",
 ]
