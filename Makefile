@@ -37,3 +37,16 @@ bench: $(VENV)/.base
 	.venv-bench/bin/python benchmarks/report.py
 	.venv-bench/bin/python benchmarks/machine.py
 	.venv-bench/bin/python benchmarks/overlap.py
+
+.PHONY: api test-install test-versions
+api: $(VENV)/.dev
+	$(BIN)/python scripts/api.py
+
+test-install: $(VENV)/.dev
+	$(BIN)/pytest -q -m install
+
+# As in `make test-versions PYTHON=python3.13`, or with RESOLUTION=lowest-direct.
+RESOLUTION ?= highest
+test-versions:
+	rm -rf .venv-versions
+	UV_RESOLUTION=$(RESOLUTION) $(MAKE) VENV=.venv-versions test

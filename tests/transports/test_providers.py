@@ -166,7 +166,8 @@ def test_a_rows_quirks_reach_the_wire_and_can_be_replaced(monkeypatch):
     ],
 )
 def test_abilities(spec, abilities):
-    assert model(spec, api_key="k").info == ModelInfo(spec.partition(":")[2], **abilities)
+    provider, _, name = spec.partition(":")
+    assert model(spec, api_key="k").info == ModelInfo(name, provider=provider, **abilities)
 
 
 def test_an_unknown_host_is_promised_nothing_unless_you_say_so():
