@@ -1,0 +1,234 @@
+"""Starting runs on Temporal, and speaking to them from any process."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Generic, cast
+
+from attrs import frozen
+from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from .._machine._machine import Machine, ProtocolError
+from .._shells._agent import Agent
+from .._shells._hooks import Resume, Verdict, decided
+from .._shells._opening import Opening, awaiting
+from .._shells._session import RunFailed
+from .._stores._store import Conflict, Store, Stored
+from .._tools._calling import in_thread
+from .._values._effects import AskApproval, RunResult, RunTool, T
+from .._values._inputs import Input, Steer, ToolReturned
+from .._values._messages import Message, Prompt
+from .._values._outcomes import Outcome
+from . import _letters
+from ._seat import note_of
+from ._workflow import BUSY, CANCEL, CANCEL_AFTER_TURN, AgentWorkflow, Progress, Run
+
+_PREFIX = "lash/"
+
+
+def require_store(agent: Agent[Any]) -> Store:
+    """Return the agent's store."""
+    if agent._host.store is None:
+        raise ValueError(
+            f"the agent {agent.name!r} needs store=, since Temporal is given no content; "
+            "use a PostgresStore that all workers and clients share"
+        )
+    return agent._host.store
+
+
+@frozen
+class Status:
+    """Where a run stands.
+
+    Attributes:
+        outcome: `None` until the run is done.
+        turn: The number of turns started.
+        waiting: The calls that await `decide` or `answer`.
+    """
+
+    outcome: Outcome | None
+    turn: int
+    waiting: tuple[AskApproval | RunTool, ...]
+
+
+class RemoteAgent(Generic[T]):
+    """An agent whose runs the workers on `task_queue` carry out.
+
+    Args:
+        agent: Gives the name, store and output type. Its model and tools are not called here.
+        heartbeat_timeout: The seconds of silence after which a worker's work counts as lost.
+    """
+
+    def __init__(
+        self, client: Client, task_queue: str, agent: Agent[T], *, heartbeat_timeout: float = 30
+    ) -> None:
+        if not 1 <= heartbeat_timeout <= 86_400:
+            raise ValueError(f"heartbeat_timeout is 1 to 86400 seconds, not {heartbeat_timeout}")
+        self._client, self._task_queue, self._agent = client, task_queue, agent
+        self._store, self._heartbeat_timeout = require_store(agent), float(heartbeat_timeout)
+
+    async def start(
+        self,
+        prompt: Prompt | Resume | None,
+        *,
+        conversation: str | None = None,
+        history: Iterable[Message] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> "RemoteRun[T]":
+        """Begin a run, as `Agent.stream` would. No worker need be up yet.
+
+        Raises:
+            Conflict: The conversation has a live run, or work in flight.
+        """
+        options = {"conversation": conversation, "history": history, "metadata": metadata}
+        host = self._agent._host_for(options, prompt)
+        if (conversation := host.conversation) is None:
+            raise ValueError("Temporal resumes a conversation by its id in the store")
+        opening = Opening(prompt, tuple(history or ()), metadata)
+        live = Conflict(f"the conversation {conversation!r} has a live run; steer or cancel that")
+        run = self.get(conversation)
+        with suppress(LookupError), run._found():
+            if (await run._handle.describe()).close_time is None:
+                raise live
+
+        def write() -> str:
+            stored = self._store.load(conversation)
+            opening.open(host, stored)  # To raise here what a worker could only log.
+            return _letters.write_opening(self._store, opening, stored.version)
+
+        token = await in_thread(write)
+        try:
+            await self._client.start_workflow(
+                AgentWorkflow.run,
+                Progress(Run(host.name, conversation, token, self._heartbeat_timeout)),
+                id=_PREFIX + conversation,
+                task_queue=self._task_queue,
+            )
+        except WorkflowAlreadyStartedError:
+            await in_thread(partial(_letters.discard, self._store, token))
+            raise live from None
+        return run
+
+    def get(self, conversation: str) -> "RemoteRun[T]":
+        """Return a handle on the conversation's latest run, whoever started it."""
+        return RemoteRun(self._client, self._agent, conversation)
+
+
+class RemoteRun(Generic[T]):
+    """A conversation's latest run on Temporal. `RemoteAgent` makes these.
+
+    Attributes:
+        conversation: The id in the store. The workflow's id is `lash/` and then this.
+    """
+
+    def __init__(self, client: Client, agent: Agent[T], conversation: str) -> None:
+        self.conversation, self._store = conversation, require_store(agent)
+        self._host = agent._host_for({"conversation": conversation})
+        self._handle = client.get_workflow_handle_for(AgentWorkflow.run, _PREFIX + conversation)
+
+    async def steer(self, content: Prompt) -> None:
+        """Add a user message at the next checkpoint. This returns once a worker has committed it.
+
+        Raises:
+            ProtocolError: The run is over; start another with this as its prompt.
+        """
+        letter = await in_thread(partial(_letters.write, self._store, Steer(content)))
+        with suppress(LookupError), self._found():
+            while True:
+                try:
+                    if await self._handle.execute_update(AgentWorkflow.steer, letter, id=letter):
+                        return
+                    break
+                except WorkflowUpdateFailedError as error:
+                    if getattr(error.cause, "type", None) != BUSY:
+                        raise
+                await asyncio.sleep(0.1)
+        await in_thread(partial(_letters.discard, self._store, letter))
+        raise ProtocolError("the run is done; start a new one with this as its prompt")
+
+    async def decide(self, call_id: str, decision: Verdict, reason: str = "") -> None:
+        """Answer a call that awaits approval. A late or repeated decision is ignored."""
+        verdict: Any = (decision, reason) if reason else decision
+        await self._answer(AskApproval, call_id, lambda id: decided(id, verdict))
+
+    async def answer(self, call_id: str, output: object) -> None:
+        """Give the result of a call to a tool that has no function on the workers."""
+        wrapped = _letters.as_output(output)
+        await self._answer(RunTool, call_id, lambda id: ToolReturned(id, wrapped))
+
+    async def cancel(self, after_turn: bool = False) -> None:
+        """End the run now, or after this turn. If it is over, nothing happens."""
+        with suppress(LookupError), self._found():
+            letter = CANCEL_AFTER_TURN if after_turn else CANCEL
+            await self._handle.signal(AgentWorkflow.post, letter)
+
+    async def status(self) -> Status:
+        """Ask a worker where the run stands."""
+        with self._found():
+            progress = await self._handle.query(AgentWorkflow.status)
+        report, waiting = progress.report, list[AskApproval | RunTool]()
+        if ids := {*report.waiting, *progress.deferred}:
+            _, machine = await in_thread(self._load)
+            calls = (e for e in machine.pending if isinstance(e, AskApproval | RunTool))
+            waiting += (effect for effect in calls if effect.id in ids)
+        return Status(cast("Outcome | None", report.outcome), report.turn, tuple(waiting))
+
+    async def result(self, *, check: bool = True) -> RunResult[T]:
+        """Wait for the run to end, through any approvals.
+
+        Raises:
+            RunFailed: The outcome is a failure, and `check` is true.
+            RuntimeError: A callback raised, and the error has `.result`; or the workflow failed.
+            Conflict: The conversation has gone on, so the store no longer has this result.
+        """
+        try:
+            with self._found():
+                progress = await self._handle.result()
+        except WorkflowFailureError as error:
+            cause = error.cause.__cause__ or error.cause
+            raise RuntimeError(f"the workflow {self._handle.id!r} ended: {cause}") from error
+        stored, machine = await in_thread(self._load)
+        if (note := note_of(stored, progress.run)) is None or machine.result is None:
+            raise Conflict(f"the conversation {self.conversation!r} has gone on since this run")
+        result = self._host.typed(machine.result)
+        if note.error:
+            failure = RuntimeError(f"a callback raised {note.error}")
+            failure.result = result  # type: ignore[attr-defined]
+            raise failure
+        if check and result.failed:
+            raise RunFailed(result)
+        return result
+
+    async def _answer(self, kind: Any, call_id: str, make: Callable[[str], Input]) -> None:
+        _, machine = await in_thread(self._load)
+        if machine.result or not (effect_id := awaiting(machine, kind, call_id)):
+            return
+        letter = await in_thread(partial(_letters.write, self._store, make(effect_id)))
+        try:
+            with self._found():
+                await self._handle.signal(AgentWorkflow.post, letter)
+        except LookupError:
+            await in_thread(partial(_letters.discard, self._store, letter))
+            _, machine = await in_thread(self._load)
+            if any(effect.id == effect_id for effect in machine.pending):
+                raise ProtocolError(
+                    f"no workflow is running {self.conversation!r}; start one with a Resume"
+                ) from None
+
+    def _load(self) -> tuple[Stored, Machine]:
+        stored = self._store.load(self.conversation)
+        if stored.state is None:
+            raise LookupError(f"the store has no conversation {self.conversation!r}")
+        return stored, Machine.restore(self._host.machine_config(), stored.state, stored.messages)
+
+    @contextmanager
+    def _found(self) -> Iterator[None]:
+        try:
+            yield
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            raise LookupError(f"the workflow {self._handle.id!r}: {error}") from error
