@@ -87,8 +87,8 @@ class _Spans(Watch):
                 retry = {"lash_py.attempt": output.attempt, "lash_py.wait": output.seconds}
                 self._run.add_event("lash_py.retry", {"error.type": output.error.kind, **retry})
             elif isinstance(output, CallUpdated) and (record := output.record):
+                about = {**_call(record.call), "lash_py.outcome": record.status}
                 if record.call.id not in self._started and record.status != "success":
-                    about = {**_call(record.call), "lash_py.outcome": record.status}
                     self._run.add_event("lash_py.call_refused", about)
 
     def around(self, effect: OpenEffect) -> AbstractContextManager[object]:
@@ -146,7 +146,7 @@ class _Spans(Watch):
 
     def _model(self, name: str) -> _Attributes:
         infos = (*self._machine.config.models, self._machine.context.model)
-        provider = next((getattr(i, "provider", "") for i in infos if i.name == name), "")
+        provider = next((i.provider for i in infos if i.name == name), "")
         return {
             "gen_ai.request.model": name,
             "gen_ai.provider.name": _PROVIDERS.get(provider, provider),

@@ -85,7 +85,8 @@ def _difference(old: Any, new: Any, path: str = "outputs") -> str | None:
         if found := _difference(*pair):
             return found
     texts = ["nothing" if form is _ABSENT else dumps(form) for form in (old, new)]
-    start = max(len(os.path.commonprefix(texts)) - 60, 0)
+    same = next((n for n, (a, b) in enumerate(zip_longest(*texts)) if a != b), 0)
+    start = max(same - 60, 0)
     was, now = (
         "..." * bool(start) + text[start : start + 300] + "..." * (len(text) > start + 300)
         for text in texts

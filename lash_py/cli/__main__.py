@@ -1,0 +1,5 @@
+"""`python -m lash_py.cli`."""
+
+from . import main
+
+raise SystemExit(main())

@@ -1,0 +1,202 @@
+"""`lash run` and `lash resume`."""
+
+import shlex
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import anyio
+from attrs import define, field
+
+from .. import (
+    Agent,
+    AsyncRun,
+    CallUpdated,
+    Conflict,
+    Part,
+    ProtocolError,
+    Resume,
+    RunContext,
+    RunResult,
+    ToolCall,
+)
+from .._shells._async import task_group
+from .._shells._hooks import Verdict
+from ._conversations import Kept, look_up, new_id, open_store
+from ._display import Display
+from ._files import Refusal
+from ._results import exit_status, waiting
+from ._setup import Setup, attachment, kept_setup, piped_text
+from ._terminal import Terminal, brief, count, exact
+
+_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
+
+
+def begin(terminal: Terminal, text: str, attach: Sequence[str], **options: Any) -> int:
+    """Do the work of `lash run`."""
+    parts = list(map(attachment, attach))
+    texts = [each for each in (text, piped_text()) if each.strip()]
+    if not (texts or terminal.can_ask):
+        raise Refusal("give a prompt, as an argument or on standard input")
+    with _opened(terminal, resuming=False, **options) as chat:
+        return chat.once([*texts, *parts]) if texts else chat.converse(parts)
+
+
+def go_on(
+    terminal: Terminal, approve: Sequence[str], reject: Sequence[str], recover: bool, **options: Any
+) -> int:
+    """Do the work of `lash resume`."""
+    if both := set(approve) & set(reject):
+        raise Refusal(f"the call {both.pop()} is both approved and rejected")
+    decisions = dict.fromkeys(approve, True) | dict.fromkeys(reject, False)
+    with _opened(terminal, resuming=True, **options) as chat:
+        assert chat.kept
+        messages, _, state = chat.kept
+        cut_short = state not in ("paused", "running", "answered", "value", "handoff")
+        if cut_short and not decisions and messages and messages[-1].role != "assistant":
+            return chat.once(None)
+        if state in ("paused", "running") or decisions or chat.as_json or not terminal.can_ask:
+            return chat.once(Resume(chat.conversation, decisions=decisions, recover=recover))
+        for message in [m for m in messages if m.role != "tool" and m.text][-2:]:
+            terminal.err.line((f"{message.role}: {brief(message.text, 300)}", "dim"))
+        return chat.converse([])
+
+
+@contextmanager
+def _opened(
+    terminal: Terminal,
+    resuming: bool,
+    conversation: str | None,
+    store: str | None,
+    record: str | None,
+    yes: bool,
+    as_json: bool,
+    **options: Any,
+) -> "Iterator[Chat]":
+    with terminal.guarded(), open_store(store) as opened, ExitStack() as stack:
+        kept = look_up(opened, conversation) if conversation else None
+        if resuming and kept is None:
+            raise Refusal(f"there is no conversation {conversation!r}; see `lash list`")
+        setup = kept_setup(kept.metadata if kept else {}).given(**options)
+        agent, loop = setup.agent(opened, record, stack)
+        conversation = conversation or new_id(opened)
+        words = ["lash", "resume", conversation]
+        words += ["--store", store] if store else []
+        words += ["--record", record] if record else []
+        hint = exact(shlex.join(words))
+        yield Chat(terminal, agent, loop, setup, conversation, kept, hint, yes, as_json)
+
+
+@define
+class Chat:
+    """One conversation at the terminal. `hint` is the command that resumes it."""
+
+    terminal: Terminal
+    agent: Agent[Any]
+    loop: str
+    setup: Setup
+    conversation: str
+    kept: Kept | None
+    hint: str
+    yes: bool
+    as_json: bool
+    _always: set[str] = field(factory=set)
+    _hung_up: bool = False
+
+    def once(self, prompt: Any) -> int:
+        """Take one prompt or resumption to its outcome, and return the exit status."""
+        result, err = self._take(prompt), self.terminal.err
+        if result.outcome == "cancelled":
+            err.line(("Interrupted.", "yellow"), f" To go on: {self.hint}")
+        elif result.outcome != "paused" and err.is_terminal:
+            err.line((f"{count(result.usage.total_tokens, 'token')} · {self.hint}", "dim"))
+        return exit_status(result)
+
+    def converse(self, parts: Sequence[Part]) -> int:
+        """Take prompts from the keyboard until the input ends. `parts` go with the first."""
+        err, begun = self.terminal.err, self.kept is not None
+        keys = "Ctrl-C stops a reply, and Ctrl-D leaves."
+        err.line((f"{exact(str(self.setup.model))} · {keys}", "dim"))
+        while True:
+            try:
+                text = self.terminal.read_prompt()
+            except KeyboardInterrupt:
+                err.write("\n")
+                continue
+            except EOFError:
+                err.write("\n")
+                break
+            if text.strip() in ("/exit", "/quit"):
+                break
+            if text.strip():
+                result, parts, begun = self._take([text, *parts]), [], True
+                if result.outcome == "paused" or self._hung_up:
+                    return exit_status(result)
+                if result.outcome == "cancelled":
+                    err.line(("Interrupted.", "yellow"))
+        if begun:
+            err.line((f"To go on: {self.hint}", "dim"))
+        return 0
+
+    def _take(self, prompt: Any) -> RunResult:
+        display = Display(self.terminal, self.as_json, structured=bool(self.setup.schema))
+        try:
+            result = anyio.run(self._stream, prompt, display, backend=self.loop)
+        except Conflict as error:
+            raise Refusal(
+                f"the conversation is in use. If that process is gone: {self.hint} --recover"
+            ) from error
+        except ProtocolError as error:
+            raise Refusal(str(error)) from error
+        display.result(result)
+        if calls := waiting(result):
+            approvals = exact(shlex.join(word for c in calls for word in ("--approve", c.id)))
+            self.terminal.err.line(
+                ("Paused for approval.", "yellow"), f" To go on: {self.hint} {approvals}"
+            )
+        return result
+
+    async def _stream(self, prompt: Any, display: Display) -> RunResult:
+        screen, asking = anyio.Lock(), anyio.CancelScope()
+
+        async def decide(call: ToolCall) -> Verdict | None:
+            nonlocal asking
+            async with screen:
+                if call.name in self._always:
+                    return "approve"
+                if self.terminal.can_ask and not asking.cancel_called:
+                    with (asking := anyio.CancelScope()):
+                        if (verdict := await display.ask(call)) == "approve_always":
+                            self._always.add(call.name)
+                        return verdict
+            return None
+
+        async def approve(call: ToolCall, ctx: RunContext) -> Verdict | None:
+            # This run's own calls are asked about below, in order with its other events.
+            own = ctx.conversation == self.conversation
+            return "approve" if self.yes else None if own else await decide(call)
+
+        async def stop_on_signal(run: AsyncRun[Any]) -> None:
+            async for number in signals:
+                self._hung_up |= number != signal.SIGINT
+                run.cancel()
+                asking.cancel()
+
+        options: Any = {"check": False, "approve": approve}
+        if not isinstance(prompt, Resume):
+            metadata = {"lash": self.setup.kept() | {"time": round(time.time(), 3)}}
+            options |= {"conversation": self.conversation, "metadata": metadata}
+        with anyio.open_signal_receiver(*_SIGNALS) as signals:
+            async with task_group() as tasks, self.agent.stream(prompt, **options) as run:
+                tasks.start_soon(stop_on_signal, run)
+                async for event in run:
+                    async with screen:
+                        display.show(event)
+                    match event:
+                        case CallUpdated(call, "awaiting_approval") if not self.yes:
+                            if verdict := await decide(call):
+                                run.decide(call.id, verdict)
+                tasks.cancel_scope.cancel()
+        return run.result
