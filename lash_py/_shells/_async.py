@@ -91,7 +91,7 @@ class AsyncRun(Session, Generic[T]):
             await self._stack.aclose()
         except BaseException as other:
             # A cancel scope will say so again, and must not replace what is on its way out.
-            if error is None or not _by_cancel_scope(other):
+            if error is None or not (_is_cancelled() and _only_cancellation(other)):
                 self._with_result(other)
                 raise
 
@@ -154,8 +154,8 @@ class AsyncRun(Session, Generic[T]):
                         answer = await self._perform(effect)
                     self._settle(effect.id, answer)
                 except BaseException as error:
-                    if _by_cancel_scope(error):
-                        raise
+                    if _is_cancelled() and not isinstance(error, KeyboardInterrupt):
+                        return  # Nobody waits for this any more, however it ended.
                     self._fail(error)
                 effects = await self._flush()
                 if scope.cancel_called:  # Stopped just as it finished: this task is spent.
@@ -209,12 +209,15 @@ class AsyncRun(Session, Generic[T]):
             await self._room.wait()
 
 
-def _by_cancel_scope(error: BaseException) -> bool:
-    """Whether a cancel scope is behind the exception, not an asyncio future that was awaited."""
-    if isinstance(error, BaseExceptionGroup):  # As from a tool's own nursery.
-        return all(map(_by_cancel_scope, error.exceptions))
-    cancelled = isinstance(error, anyio.get_cancelled_exc_class())
-    return cancelled and anyio.current_effective_deadline() == float("-inf")
+def _is_cancelled() -> bool:
+    """Whether a cancel scope is behind an exception, not an asyncio future that was awaited."""
+    return anyio.current_effective_deadline() == float("-inf")
+
+
+def _only_cancellation(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_only_cancellation, error.exceptions))
+    return isinstance(error, anyio.get_cancelled_exc_class())
 
 
 @cache

@@ -75,6 +75,26 @@ def test_cancel_does_not_wait_for_a_blocking_tool_which_can_tell(shell):
     assert seen == [True]
 
 
+def test_a_tool_that_fails_as_it_is_cancelled_changes_nothing(shell):
+    started = threading.Event()
+
+    async def child():
+        try:
+            started.set()
+            await anyio.sleep_forever()
+        finally:
+            raise OSError("the clean-up failed")
+
+    async def messy():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(child)
+            await anyio.sleep_forever()
+
+    when(started, lambda: shell.live.cancel())
+    result = shell.stream(Agent(ScriptedModel([call("messy")]), [messy]), "Go")
+    assert (result.outcome, statuses(result)) == ("cancelled", ["interrupted"])
+
+
 def test_cancel_after_the_turn_lets_its_calls_finish(shell):
     def last():
         shell.live.cancel(after_turn=True)
