@@ -300,3 +300,10 @@ def test_threads_and_their_loops_share_one_model():
         with model_at(server) as model, ThreadPoolExecutor(24) as threads:
             assert list(threads.map(work, range(24))) == [[str(n)] * 5 for n in range(24)]
         server.wait_open(0)
+
+
+@every_mode
+def test_a_body_held_open_after_its_last_event_does_not_hold_up_the_reply(mode):
+    with Server([chat("One.").stall(99), "Two."]) as server, model_at(server) as model:
+        replies = [item.text for item in ask(model, mode, times=2) if isinstance(item, ModelReply)]
+    assert (replies, server.accepted) == (["One.", "Two."], 2)

@@ -15,7 +15,7 @@ from lash_py import (
     Usage,
 )
 
-from ._decoder import Draft, Stop, WireDecoder
+from ._decoder import Draft, Ended, Stop, WireDecoder
 from ._json import Object, arguments_text, as_object, count, dump, given, obj, objects, to_base64
 from ._transcript import Content, Encoded, Result, media_type, plain_text
 from ._wire import Wire, only_text, split
@@ -53,8 +53,11 @@ class AnthropicDecoder(WireDecoder):
         kind = event.get("type")
         if kind == "content_block_delta":
             delta, index = event["delta"], event.get("index")
-            if index not in self._blocks and delta.get("type") == "text_delta":
-                self._begin(index, {"type": "text"})
+            # A block that was never started, or one that went on after another began.
+            if index not in self._blocks or self._blocks[index][0].done:
+                self._complete(index)
+                if delta.get("type") == "text_delta":
+                    self._begin(index, {"type": "text"})
             if field := _DELTA_TEXT.get(delta.get("type")):
                 self._write(self._blocks[index][0], delta.get(field) or "")
             elif index in self._blocks:
@@ -69,6 +72,7 @@ class AnthropicDecoder(WireDecoder):
             self._message(obj(event.get("delta")) | {"usage": event.get("usage")})
         elif kind == "message_stop":
             self._finish(self._stop or "end")
+            raise Ended
         elif kind == "error" or (kind is None and event.get("error")):
             raise self._reported(event)
 
@@ -115,6 +119,8 @@ class AnthropicDecoder(WireDecoder):
         if index not in self._blocks:
             return
         draft, block = self._blocks.pop(index)
+        if draft.done:
+            return
         for key, pieces in block.pop("+", {}).items():
             block[key] = f"{block.get(key) or ''}{''.join(pieces)}"
         if draft.kind == "text":

@@ -4,7 +4,7 @@ from typing import Any
 
 from lash_py import Attachment, Opaque, Usage
 
-from ._decoder import Draft, Stop, WireDecoder
+from ._decoder import Draft, Ended, Stop, WireDecoder
 from ._json import Object, arguments_text, count, from_base64, obj, objects
 from ._transcript import from_url
 
@@ -37,7 +37,7 @@ class ChatDecoder(WireDecoder):
     def _response(self, body: Object) -> None:
         self._event(body)
         if any(isinstance(each.get("message"), dict) for each in objects(body.get("choices"))):
-            self._done()
+            self._finish(self._stop or "end")
         elif body.get("object") == "error":
             raise self._reported(body)
 
@@ -70,6 +70,7 @@ class ChatDecoder(WireDecoder):
 
     def _done(self) -> None:
         self._finish(self._stop or "end")
+        raise Ended
 
     def _finish(self, stop: Stop) -> None:
         self._stop = "blocked" if self._refused else stop

@@ -37,11 +37,16 @@ Kind: TypeAlias = Literal["text", "reasoning", "call", "other"]
 Stop: TypeAlias = Literal["end", "length", "blocked", "malformed", "unfinished"]
 
 _MAX_ERROR_BODY = 1 << 20
+_EXCERPT = 200
 _PART_COST = 32  # Charged to the size limit, so that endless empty parts reach it too.
 
 
 class Failure(Exception):
     """Ends the decoding with this `ModelError`."""
+
+
+class Ended(Exception):
+    """Ends the decoding at the stream's last event. Whatever follows it is ignored."""
 
 
 @define(eq=False)
@@ -80,10 +85,15 @@ class Draft:
 
 
 class WireDecoder:
-    """Reads one response, as events or as one JSON body. No public method raises."""
+    """Reads one response, as events or as one JSON body. No public method raises.
+
+    Attributes:
+        failed: The outcome is certain to be an error.
+        ended: The stream's last event has come, so the body need not be read to its end.
+    """
 
     def __init__(self, wire: "Wire", status: int, headers: Mapping[str, str]) -> None:
-        self.failed = False
+        self.failed = self.ended = False
         self._wire = wire
         self._limits = wire.limits
         self._status = status
@@ -150,10 +160,12 @@ class WireDecoder:
     # Framing.
 
     def _attempt(self, step: Callable[[Any], None], value: object) -> None:
-        if self.failed:
+        if self.failed or self.ended:
             return
         try:
             step(value)
+        except Ended:
+            self.ended = True
         except Failure as failure:
             self._error = failure.args[0]
         except RecursionError:
@@ -172,7 +184,7 @@ class WireDecoder:
             if len(body) > _MAX_ERROR_BODY:
                 self._close(None)
         elif undecided and body.removeprefix(BOM)[:1] not in b"{[<" and not BOM.startswith(body):
-            self._sse, self._body = SseParser(), body[:200]
+            self._sse, self._body = SseParser(), bytearray()
             self._feed_events(bytes(body))
         elif len(body) > self._limits.reply_bytes:
             raise self._past("reply_bytes")
@@ -181,6 +193,8 @@ class WireDecoder:
         assert self._sse is not None
         if events := self._sse.feed(chunk):
             self._take(events)
+        elif len(self._body) < _EXCERPT:  # To quote, if this turns out not to be a stream.
+            self._body += chunk[:_EXCERPT]
         if self._sse.buffered > self._limits.reply_bytes:
             raise self._past("reply_bytes")
 
@@ -402,4 +416,4 @@ def _is_whole(data: bytes) -> bool:
 
 
 def _excerpt(data: bytes) -> str:
-    return repr(data[:200].decode(errors="replace"))
+    return repr(data[:_EXCERPT].decode(errors="replace"))

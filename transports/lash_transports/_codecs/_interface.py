@@ -37,7 +37,11 @@ class Limits:
 
 
 class Decoder(Protocol):
-    """Reads one response. No method raises, whatever the response holds."""
+    """Reads one response. No method raises, whatever the response holds.
+
+    It may also have `ended`, true once the stream's last event has come, so that a server that
+    holds the body open does not hold up the reply.
+    """
 
     @property
     def failed(self) -> bool:

@@ -15,7 +15,7 @@ from lash_py import (
     Usage,
 )
 
-from ._decoder import Draft, Kind, WireDecoder
+from ._decoder import Draft, Ended, Kind, WireDecoder
 from ._json import Object, arguments_text, count, from_base64, given, obj, objects, to_base64
 from ._transcript import Content, Result, as_url, media_type, plain_text
 from ._wire import Wire, object_schema, only_text, valid_arguments
@@ -65,6 +65,8 @@ class ResponsesDecoder(WireDecoder):
         elif kind in _ENDS:
             status = kind.removeprefix("response.").replace("done", "completed")
             self._response({"status": status} | given(**obj(event.get("response"))))
+            if self._stop:
+                raise Ended
         elif kind == "error" or (kind is None and event.get("error")):
             raise self._reported(event)
 

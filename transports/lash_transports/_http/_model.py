@@ -114,6 +114,9 @@ class HttpModel:
                         yield delta
                     if decoder.failed:
                         break
+                    if getattr(decoder, "ended", False):
+                        call.whole = await exchange.drain()
+                        break
                 else:
                     call.whole = True
         except Exception as error:
@@ -136,6 +139,9 @@ class HttpModel:
                 for chunk in exchange.chunks:
                     yield from decoder.feed(chunk)
                     if decoder.failed or exchange.aborted:
+                        break
+                    if getattr(decoder, "ended", False):
+                        call.whole = exchange.drain()
                         break
                 else:
                     call.whole = True

@@ -24,6 +24,7 @@ from attrs import define
 from ._lines import Route
 
 KEEP_ALIVE = 30.0  # Seconds. Long enough for most tools, and short of what middleboxes allow.
+GRACE = 1.0  # Seconds for a body to end after its last event, which lets the line be used again.
 
 Head: TypeAlias = tuple[int, dict[str, str]]
 
@@ -193,6 +194,14 @@ class AsyncExchange:
             self._opened.append(self.chunks)
         return head
 
+    async def drain(self) -> bool:
+        """Return whether the body ends within `GRACE`."""
+        with anyio.move_on_after(GRACE):
+            async for _ in self.chunks:
+                pass
+            return True
+        return False
+
     async def release(self, *, whole: bool) -> None:
         """Give the line back if the `whole` body was read, and otherwise close it."""
         if (line := self._line) is None:
@@ -275,6 +284,20 @@ class Exchange:
         if "content-encoding" in head[1]:
             self.chunks = _decoding(head[1], self.chunks).iter_bytes()
         return head
+
+    def drain(self) -> bool:
+        """Return whether the body ends within `GRACE`. A user's client keeps its own timeout."""
+        deadline, stream = time.monotonic() + GRACE, self._response.extensions.get("network_stream")
+        ends = (time.monotonic() < deadline for _ in self.chunks)
+        if stream is None or self._pool.route.clients:
+            return all(ends)
+        # httpcore2 fixes the timeout as the body begins, so it is shortened underneath.
+        read = stream.read
+        stream.read = lambda max_bytes, timeout=None: read(max_bytes, GRACE)
+        try:
+            return all(ends)
+        finally:
+            del stream.read
 
     def release(self, *, whole: bool) -> None:
         """Give the line back if the `whole` body was read, and otherwise close it."""
