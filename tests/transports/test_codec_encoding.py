@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lash_drivers import StandardDriver
 from lash_py import (
     Attachment,
     Json,
@@ -15,10 +16,12 @@ from lash_py import (
     ResponseFormat,
     Settings,
     ToolCall,
+    ToolOutput,
     ToolResult,
     ToolSpec,
 )
 from lash_transports import Quirks, UnsupportedError, codec
+from tests.drivers.driving import drive
 from tests.transports.wires import MODELS, WIRES, body, check_rules
 
 CHAT, RESPONSES, ANTHROPIC, GEMINI = ALL = [codec(wire, MODELS[wire]) for wire in WIRES]
@@ -363,3 +366,19 @@ assert "lash_transports._codecs._gemini" in sys.modules
 assert "lash_transports._codecs._anthropic" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@every_wire
+@pytest.mark.parametrize("name", ["f", "batch"])
+def test_a_tool_may_append_an_attachment_that_steering_may_not(own, name):
+    opened = Message("user", ["Open this.", ZIP])
+    call = ToolCall("c", name, {"tool_calls": [{"tool": "f"}]})
+    output = ToolOutput("ok", messages=[opened])
+    run = drive(StandardDriver(), call, "Done.", tools=TOOLS, output=output)
+    messages = run.requests[-1].messages
+    assert messages[-1] == opened
+    assert "all.zip (application/zip) left out" in json.dumps(body(own, *messages))
+    with pytest.raises(UnsupportedError, match=r"all\.zip"):
+        body(own, *messages, opened)
+    assert json.dumps(body(own, *messages, opened, HI)).count("left out") == 2
+    assert "left out" in json.dumps(body(own, Message("user", ZIP, metadata={"from_tools": True})))

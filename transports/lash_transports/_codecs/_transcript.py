@@ -5,13 +5,13 @@ attachments that cannot go, system notes and turn-taking. A wire only spells the
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from attrs import evolve
 
-from lash_py import Attachment, Json, Message, Opaque, Part, Text, ToolCall, ToolResult
+from lash_py import Attachment, CallRecord, Json, Message, Opaque, Part, Text, ToolCall, ToolResult
 
 from ._interface import UnsupportedError
 from ._json import Object, as_text, dump, from_base64, to_base64
@@ -131,16 +131,22 @@ class Transcript:
         self._reply: tuple[Part, ...] = ()
         self._unanswered: dict[str, list[str]] = {}  # The ids as sent, by the ids as stored.
         self._results: dict[str, ToolResult] = {}
+        self._appended: list[Message] = []  # What tools asked to have follow their results.
 
     def add(self, message: Message) -> None:
         """Take the next message."""
         if message.role != "system":
             self._refused = None
+        prompt = message.role == "user" and not message.metadata.get("from_tools")
+        if message in self._appended:
+            self._appended.remove(message)
+            prompt = False
         if message.role == "tool":
             for part in message.parts:
                 if not isinstance(part, ToolResult) or part.call_id not in self._unanswered:
                     raise UnsupportedError("a result answers no call; see lash_py.check_history")
                 self._results[self._unanswered[part.call_id].pop(0)] = part
+                self._appended += _appended(part.record) if part.record else ()
                 if not self._unanswered[part.call_id]:
                     del self._unanswered[part.call_id]
             if not self._unanswered:
@@ -151,7 +157,7 @@ class Transcript:
             self._reply = tuple(
                 [self._call(p) if isinstance(p, ToolCall) else p for p in message.parts]
             )
-        elif content := self._content(message.parts, prompt=message.role == "user"):
+        elif content := self._content(message.parts, prompt):
             self._settle(resumed=False)
             if message.role == "system":
                 self._note(content)
@@ -263,6 +269,11 @@ class Transcript:
         except ValueError:  # Not base64, or not UTF-8.
             pass
         return None
+
+
+def _appended(record: CallRecord) -> Iterator[Message]:
+    for each in (record, *record.children):
+        yield from each.output.messages
 
 
 def _batches(parts: tuple[Part, ...], most: int | None) -> list[tuple[Part, ...]]:
