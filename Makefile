@@ -29,6 +29,19 @@ $(VENV)/.dev: $(VENV)/.base
 	$(INSTALL) --editable '.[mcp,otel,postgres,temporal,testing]' --group test --group lint
 	@touch $@
 
+FUZZ_SECONDS ?= 600
+
+.PHONY: fuzz fuzz-short
+fuzz: $(VENV)/.fuzz
+	$(BIN)/python -m fuzz --seconds $(FUZZ_SECONDS) $(TARGETS)
+
+fuzz-short: $(VENV)/.fuzz
+	$(BIN)/python -m fuzz $(TARGETS)
+
+$(VENV)/.fuzz: $(VENV)/.dev
+	$(INSTALL) --group fuzz
+	@touch $@
+
 .PHONY: bench
 bench: $(VENV)/.base
 	test -d .venv-bench || $(PYTHON) -m venv .venv-bench
