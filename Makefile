@@ -63,3 +63,16 @@ RESOLUTION ?= highest
 test-versions:
 	rm -rf .venv-versions
 	UV_RESOLUTION=$(RESOLUTION) $(MAKE) VENV=.venv-versions test
+
+.PHONY: coverage mutants
+coverage: $(VENV)/.dev
+	$(BIN)/coverage run --branch --source=lash_py/_machine,drivers/lash_drivers -m pytest -q \
+		-m 'not hypothesis' --ignore=tests/drivers/test_driver_laws.py \
+		--ignore=tests/drivers/test_plugins.py tests/drivers \
+		$(filter-out %_stateful.py,$(wildcard tests/core/test_machine_*.py))
+	$(BIN)/coverage report --show-missing --skip-covered --fail-under=100
+
+# As in `make mutants ARGS="--survivors _jobs.py"`.
+mutants: $(VENV)/.dev
+	$(INSTALL) --group mutate
+	$(BIN)/python scripts/mutate.py $(ARGS)
