@@ -88,7 +88,7 @@ def _shrunk(best: Play, play: Callable[[list[bytes]], Play]) -> Play:
 
 def _size(play: Play) -> tuple[int, ...]:
     data = b"".join(play.tapes)
-    return len(play.inputs), len(play.history), len(data) - data.count(0), len(play.tapes)
+    return len(play.inputs), len(play.history), sum(data), len(play.tapes)
 
 
 def _smaller(tapes: list[bytes]) -> Iterator[list[bytes]]:
@@ -97,6 +97,10 @@ def _smaller(tapes: list[bytes]) -> Iterator[list[bytes]]:
             yield tapes[:index] + tapes[index + width :]
     for index, tape in enumerate(tapes):
         edits = [tape[:size] for size in range(len(tape)) if tape[size]]
-        edits += [tape[:at] + b"\0" + tape[at + 1 :] for at in range(len(tape)) if tape[at]]
+        edits += [
+            tape[:at] + bytes([lower]) + tape[at + 1 :]
+            for at, choice in enumerate(tape)
+            for lower in range(min(choice, 3))
+        ]
         for edit in edits:
             yield [*tapes[:index], edit, *tapes[index + 1 :]]

@@ -57,12 +57,12 @@ class Play:
 
     Attributes:
         error: The law that was broken, if any.
-        tapes: As much of each tape as was read.
+        tapes: The choices that were read from each tape.
     """
 
     def __init__(self, driver: Driver, replies: Replies, tapes: Sequence[bytes]) -> None:
         self._replies, self._samples = replies, Samples(self._below)
-        self._given, self._tape, self._read = iter(tapes), b"", 0
+        self._given, self._tape, self._read = iter(tapes), iter(b""), bytearray()
         self._streams: dict[str, deque[Input]] = {}
         self.tapes: list[bytes] = []
         self.inputs: list[Input] = []
@@ -80,12 +80,12 @@ class Play:
         del self.tapes[0]
 
     def _below(self, n: int) -> int:
-        self._read += 1
-        return self._tape[self._read - 1] % n if self._read <= len(self._tape) else 0
+        self._read.append(choice := next(self._tape, 0) % n)
+        return choice
 
     def _next_tape(self) -> None:
-        self.tapes.append(self._tape[: self._read])
-        self._tape, self._read = next(self._given, b""), 0
+        self.tapes.append(bytes(self._read).rstrip(b"\0"))
+        self._tape, self._read = iter(next(self._given, b"")), bytearray()
 
     def _config(self, driver: Driver) -> Config:
         s, reserved = self._samples, getattr(driver, "reserved", ())

@@ -144,12 +144,16 @@ def unfit(spec: ToolSpec, call: ToolCall, arguments: object) -> str | None:
 
 def _passages(items: Iterable[object]) -> Iterator[Hashable]:
     kinds: dict[type, type] = {TextDelta: Text, ReasoningDelta: Reasoning}
-    for kind, run in groupby(items, type):
+    pieces: dict[type, int] = {}  # Where the deltas of an unfinished passage began.
+    for place, (kind, run) in enumerate(groupby(items, type)):
         group: list[Any] = list(run)
         if kind in kinds:
+            pieces.setdefault(kinds[kind], place)
             yield kinds[kind], "".join(delta.text for delta in group)
         elif kind in (Text, Reasoning):
-            yield from ((kind, part.text) for part in group)
+            # A passage that was streamed around something else has no one place.
+            scattered = pieces.pop(kind, place) < place - 1
+            yield from ((kind, part.text) for part in group[scattered:])
         elif kind is ToolCall:
             yield from ((call.name, call.arguments) for call in group)
 

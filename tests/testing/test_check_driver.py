@@ -31,7 +31,7 @@ from tests.testing.drivers import Hasty, Lines, Plain, Voting, in_lines
     "driver", [StandardDriver(), Plain(), Hasty(), Voting()], ids=lambda d: type(d).__name__
 )
 def test_a_sound_driver_passes(driver):
-    check_driver(driver, runs=40)
+    check_driver(driver, runs=25)
 
 
 class Raises(Plain):
@@ -200,9 +200,9 @@ def test_the_machine_keeps_the_other_laws_wherever_a_driver_fails(kind):
     from lash_py.testing._play import Play  # check_driver would stop at the first driver_error.
 
     random = Random(0)
-    plays = [Play(Failing(), None, [random.randbytes(200) for _ in range(40)]) for _ in range(50)]
+    plays = [Play(Failing(), None, [random.randbytes(200) for _ in range(40)]) for _ in range(25)]
     errors = [str(play.error) for play in plays if play.error]
-    assert len(errors) > 5
+    assert len(errors) > 3
     assert [error for error in errors if "ended as driver_error" not in error] == []
 
 

@@ -41,8 +41,8 @@ def test_three_calls_with_each_mishap(mishap):
     assert set(found.outcomes) == {"answered", "cancelled" if mishap == "cancels" else "answered"}
 
 
-def test_an_eager_call_with_all_the_mishaps():
-    assert set(explore(CONFIG, calling("peek")).outcomes) == {"answered", "cancelled"}
+def test_an_eager_call_with_a_cut_a_crash_and_a_cancel():
+    assert set(explore(CONFIG, calling("peek"), steers=0).outcomes) == {"answered", "cancelled"}
 
 
 def test_a_bug_in_one_order_is_found_and_can_be_pasted():

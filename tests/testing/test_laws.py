@@ -28,6 +28,7 @@ from lash_py import (
     ModelStreamed,
     ProtocolError,
     Reasoning,
+    ReasoningDelta,
     Recover,
     Replay,
     RunTool,
@@ -217,6 +218,13 @@ def test_the_real_machine_passes():
     assert play(RUN).result.text == "Finished."
 
 
+def test_a_passage_streamed_around_another_stays_where_it_began():
+    deltas = [ReasoningDelta("H"), TextDelta("Well."), ReasoningDelta("m."), THOUGHT, PEEK]
+    streamed = [ModelStreamed("run/model/1", delta) for delta in deltas]
+    machine = play([Start("Go."), *streamed, ModelFailed("run/model/1", CUT)])
+    assert machine.history[1] == Message("assistant", [THOUGHT, "Well.", PEEK])
+
+
 @pytest.mark.parametrize(("law", "says", "bug"), BUGS)
 def test_a_planted_bug_breaks_its_law(plant, law, says, bug):
     plant(bug)
@@ -313,7 +321,8 @@ ONE_A_LAW = [
 
 
 @pytest.mark.parametrize(("law", "bug"), ONE_A_LAW)
-def test_random_runs_and_the_explorer_find_a_bug_for_each_law(plant, law, bug):
+def test_random_runs_and_the_explorer_find_a_bug_for_each_law(monkeypatch, plant, law, bug):
+    monkeypatch.setattr("lash_py.testing._drivers._MAX_SHRINKS", 0)  # To save time.
     plant(bug)
     with pytest.raises(AssertionError, match=f"^Law {law} "):
         explore(CONFIG, [ModelReply(["First.", ERASE])], crashes=0)
