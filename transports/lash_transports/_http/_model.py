@@ -17,7 +17,7 @@ from attrs import evolve
 from lash_py import Delta, ModelError, ModelInfo, ModelReply, ModelRequest
 
 from .._codecs import Codec, Decoder, Limits, Quirks, codec
-from .._providers import PROVIDERS, PROVIDERS, Provider
+from .._providers import PROVIDERS, Provider
 from ._endpoint import Endpoint, Key, check_key, provider_for, secret_values
 from ._failures import KeyFailed, failure, redirected
 from ._lines import Client, Proxy, Route
