@@ -241,8 +241,9 @@ def main(options):
 
     todo = {key: m for key, m in mutants.items() if not (options.survivors and known.get(key))}
     try:
-        for key, known[key] in runner.judge(todo, known, options.jobs):
-            if not known[key]:
+        for key, killer in runner.judge(todo, known, options.jobs):
+            known[key] = killer
+            if not killer:
                 print(f"{todo[key].path}:{todo[key].lines[-1]}: {todo[key].change()}", flush=True)
     finally:
         RESULTS.write_text(json.dumps(known, indent=0))
