@@ -170,6 +170,8 @@ class Chat:
                     with (asking := anyio.CancelScope()):
                         if (verdict := await display.ask(call)) == "approve_always":
                             self._always.add(call.name)
+                        elif verdict is None:  # The user has left: ask nothing more.
+                            asking.cancel()
                         return verdict
             return None
 

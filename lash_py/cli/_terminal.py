@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import logging
 import os
 import re
 import sys
@@ -104,6 +105,14 @@ class _Piped(io.TextIOWrapper):
         return 1
 
 
+class _Warnings(logging.Handler):
+    """Prints a library's warnings as a line each, where Python would print their tracebacks."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f" ({brief(str(record.exc_info[1]), 80)})" if record.exc_info else ""
+        print(f"{record.name}: {brief(record.getMessage(), 300)}{cause}", file=sys.stderr)
+
+
 class Terminal:
     """Results go to `out`, and all else to `err`."""
 
@@ -136,6 +145,8 @@ class Terminal:
                 stack.callback(os.dup2, real.fileno(), number)
             stack.callback(vars(sys).update, stdout=sys.stdout, stderr=sys.stderr)
             sys.stdout = sys.stderr = piped
+            logging.root.addHandler(handler := _Warnings(logging.WARNING))
+            stack.callback(logging.root.removeHandler, handler)
             yield
 
     def _relay(self, source: int) -> None:

@@ -8,7 +8,6 @@ from attrs import define, field
 from .. import (
     Advised,
     Cancel,
-    Decided,
     ModelFailed,
     ModelReplied,
     ModelStreamed,
@@ -149,8 +148,6 @@ class _Builder:
                 names = ("model", "tools", "system", "settings", "messages")
                 if changed := [n for n in names if getattr(overrides, n, None) is not None]:
                     row.sections["Overrides"] = [Text(", ".join(changed))]
-            case Decided(_, decision, reason) if self._line.resumed and not self._calls:
-                self._add("note", f"Decided: {decision}", Reason=[Text(reason)] if reason else [])
             case _:
                 self._close(input.id)
 

@@ -1,0 +1,137 @@
+"""`lash run` on a pseudo-terminal."""
+
+import os
+import re
+import select
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from lash_py import Reasoning, ToolCall
+from tests.support.server import PATIENCE, Server, Stall, chat
+
+TOOLS = """
+import os
+from lash_py import tool
+
+@tool(approval=True)
+def pay(to: str) -> str:
+    print(to)
+    os.write(2, to.encode() + b"\\n")
+    return to
+"""
+# The terminal must be the process's own for Ctrl-C to reach it.
+START = """
+import fcntl, sys, termios
+from lash_py.cli import main
+fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+sys.exit(main())
+"""
+ASKED = "[n]o [reason]: "
+
+
+class Screen:
+    def __init__(self, process, keyboard):
+        self._process, self._keyboard, self._data, self._seen = process, keyboard, b"", 0
+
+    @property
+    def text(self):
+        return self._data.decode(errors="replace")
+
+    def _read(self):
+        assert select.select([self._keyboard], [], [], PATIENCE)[0], self.text
+        try:
+            self._data += (data := os.read(self._keyboard, 1 << 16))
+        except OSError:
+            return False
+        return bool(data)
+
+    def after(self, text, keys=""):
+        while (found := self._data.find(text.encode(), self._seen)) < 0:
+            assert self._read(), f"no {text!r} in {self.text}"
+        self._seen = found + len(text.encode())
+        os.write(self._keyboard, keys.encode())
+
+    def status(self):
+        while self._read():
+            pass
+        return self._process.wait(PATIENCE)
+
+
+@contextmanager
+def terminal(server, *args):
+    Path("tools.py").write_text(TOOLS)
+    options = ["-m", "ollama:m", "--base-url", server.url, "-t", "tools.py", "-c", "a"]
+    keyboard, device = os.openpty()
+    ends = dict.fromkeys(("stdin", "stdout", "stderr"), device)
+    command = [sys.executable, "-c", START, "run", *options, *args]
+    with subprocess.Popen(command, start_new_session=True, **ends) as process:
+        os.close(device)
+        try:
+            yield Screen(process, keyboard)
+        finally:
+            process.kill()
+            os.close(keyboard)
+
+
+def pay(to):
+    return ToolCall("", "pay", {"to": to})
+
+
+def test_a_chat_streams_asks_and_survives_ctrl_c():
+    held = Stall()
+    script = [
+        chat("Let me pay.", pay("ada"), pay("bob"), size=6).stall(1, held),
+        "One paid.",
+        chat("A long story", size=6).stall(1),
+        [pay("cy"), pay("di")],
+        pay("ed"),
+        "All paid.",
+    ]
+    with Server(script) as server, terminal(server) as screen:
+        screen.after("> ", "Pay them\n")
+        screen.after("Let me", "y\n")  # Typed before the question, so it is no answer.
+        screen.after("y\r\n")
+        held.release()
+        screen.after(ASKED, "no too much\n")
+        screen.after(ASKED, "\n")
+        screen.after(ASKED, "y\n")
+        screen.after("One paid.")
+        screen.after("> ", "Tell more\n")
+        screen.after("A long", "\x03")
+        screen.after("Interrupted.")
+        screen.after("> ", "Pay the rest\n")
+        screen.after(ASKED, "a\n")
+        screen.after("All paid.")
+        screen.after("> ", "\x04")
+        assert screen.status() == 0
+    assert screen.text.count(ASKED) == 4 and "lash resume a" in screen.text
+    messages = server.requests[-1].json["messages"]
+    refused, *paid = [m["content"] for m in messages if m["role"] == "tool"]
+    assert "too much" in refused and paid == ["bob", "cy", "di", "ed"]
+    assert "Tell more" in str(messages)
+
+
+def test_no_escape_code_reaches_the_terminal():
+    codes = "\x1b]0;title\x07\x1b[2J\x9b2J\r\b\u202egnp[blink]x"
+    script = [
+        chat(Reasoning(codes), codes, pay(codes + "\u200b"), ToolCall("", codes), size=1),
+        ".",
+    ]
+    with Server(script) as server, terminal(server, "Go") as screen:
+        screen.after(ASKED, "y\n")
+        assert screen.status() == 0
+    assert "\x1b[1m" in screen.text  # Our own styles.
+    shown = re.sub(r"\x1b\[[\d;]*m|\r\n", "", screen.text)
+    assert shown.replace("\u200b", "").isprintable()
+    assert shown.count("\\u202egnp[blink]x") >= 7
+    assert '[blink]x\\u200b"  }Run pay?' in shown
+
+
+def test_ctrl_d_at_a_question_pauses_and_ctrl_c_cancels(lash):
+    for key, status, state in (("\x04", 3, "paused"), ("\x03", 130, "cancelled")):
+        with Server([[pay("ada"), pay("bob")]]) as server, terminal(server, "Pay") as screen:
+            screen.after(ASKED, key)
+            assert screen.status() == status
+        assert "→" not in screen.text and lash("list", "--json").json[0]["state"] == state
