@@ -1,6 +1,6 @@
 """Letters: what a client says to a run, kept in the store so that Temporal carries only an id.
 
-Each is a conversation of its own, which is deleted once delivered if the store can delete.
+Each is a conversation of its own, which is discarded once delivered.
 """
 
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 from .._shells._hooks import Resume, decided
 from .._shells._opening import Opening
-from .._stores._store import Store, Stored, StoreError
+from .._stores._store import Store
 from .._values._calls import ToolOutput
 from .._values._forms import from_json, to_json
 from .._values._inputs import Cancel, Input, Start
@@ -51,19 +51,23 @@ def write_opening(store: Store, opening: Opening, version: int) -> str:
 
 def read_opening(store: Store, letter: str, conversation: str) -> tuple[Opening, int] | None:
     """Return what `write_opening` was given, unless it has been discarded."""
-    stored: Stored = store.load(_PREFIX + letter)
-    if not (said := from_json(stored.state and dict(stored.state))):
+    stored = store.load(_PREFIX + letter)
+    if not stored.state:
         return None
+    said = from_json(dict(stored.state))
     if "resume" in said:
         return Opening(Resume(conversation, **said["resume"])), said["version"]
     return Opening(said["start"].prompt, stored.messages, said["start"].metadata), said["version"]
 
 
 def discard(store: Store, letter: str) -> None:
-    """Delete a letter if possible. One that stays does no harm."""
-    if letter not in _CANCELS and hasattr(store, "delete"):
-        with suppress(StoreError):
-            store.delete(_PREFIX + letter)
+    """Delete a letter, or else blank it. A run does not stop because this fails."""
+    if letter not in _CANCELS:
+        with suppress(Exception):
+            if hasattr(store, "delete"):
+                store.delete(_PREFIX + letter)
+            else:
+                store.commit(_PREFIX + letter, 1, (), {})
 
 
 def as_output(output: object) -> ToolOutput:

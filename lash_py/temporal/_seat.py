@@ -77,7 +77,7 @@ class Seat:
         self.ready = asyncio.Event()
         self.error: Exception | None = None  # From setting up the toolkits.
         self._listener = listener
-        self._events: asyncio.Queue[Event] = asyncio.Queue(_BACKLOG)
+        self._events: asyncio.Queue[Event | asyncio.Event] = asyncio.Queue()
         self._lock, self._left = asyncio.Lock(), asyncio.Event()
         self._held: Held | None = None
         self._done = False
@@ -141,8 +141,9 @@ class Seat:
                     version, held = held.version + 1, None
             self._held, report = held, self._report(held)
             self._done = report.outcome is not None
-            await self.publish(outputs or ())
-        await self._events.join()  # The next activity may be on another worker.
+            published = self._enqueue(outputs or ())
+        if published:  # The next activity may be on another worker, whose events must come later.
+            await self._flush()
         return report
 
     async def patiently(self, function: Callable[..., T], *args: Any) -> T:
@@ -201,27 +202,41 @@ class Seat:
     # Events
 
     async def publish(self, outputs: Outputs) -> None:
-        """Queue the events for the listener, waiting while it is far behind."""
-        if self._listener is not None:
-            for output in outputs:
-                if isinstance(output, Event):
-                    await self._events.put(output)
+        """Queue the events for the listener, and let it catch up if it is far behind."""
+        if self._enqueue(outputs) and self._events.qsize() >= _BACKLOG:
+            await self._flush()
 
     def offer(self, event: Event) -> None:
         """Queue an event that may be missed."""
-        if self._listener is not None and not self._events.full():
+        if self._events.qsize() < _BACKLOG:
+            self._enqueue([event])
+
+    def _enqueue(self, outputs: Outputs) -> bool:
+        events = (
+            [item for item in outputs if isinstance(item, Event)]
+            if self._listener is not None
+            else []
+        )
+        for event in events:
             self._events.put_nowait(event)
+        return bool(events)
+
+    async def _flush(self) -> None:
+        self._events.put_nowait(reached := asyncio.Event())
+        await reached.wait()
 
     async def _tell(self) -> None:
         while self._listener is not None:
             event = await self._events.get()
+            if isinstance(event, asyncio.Event):
+                event.set()
+                continue
             try:
                 if isinstance(event, RunEnded):
                     event = RunEnded(self.host.typed(event.result))
                 await call_async(self._listener, self.run.conversation, event)
             except Exception:
                 log.exception("the listener failed on a %s", type(event).__name__)
-            self._events.task_done()
 
 
 def _turn(state: Mapping[str, Any]) -> int:

@@ -1,8 +1,10 @@
 """A Temporal worker for agents, and the wall that keeps their errors out of the history."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -25,7 +27,9 @@ _STEPS = {
     RECOVER: _activities.recover,
 }
 _DEFAULTS: dict[str, Any] = {
-    "max_concurrent_activities": 1000,  # They mostly wait, and a cancel needs a free one.
+    "workflow_runner": SandboxedWorkflowRunner(
+        restrictions=SandboxRestrictions.default.with_passthrough_modules("lash_py")
+    ),
     "max_heartbeat_throttle_interval": timedelta(seconds=1),  # A cancel comes with a heartbeat.
     "graceful_shutdown_timeout": timedelta(seconds=30),
 }
@@ -49,14 +53,29 @@ async def worker(
         listener: `listener(conversation, event)`, sync or async, gets the events that arise here.
         options: For Temporal's `Worker`, your own `workflows` and `activities` included.
     """
-    seats = _Seats(agents, deps or {}, listener)
-    restrictions = SandboxRestrictions.default.with_passthrough_modules("lash_py")
-    options = {"workflow_runner": SandboxedWorkflowRunner(restrictions=restrictions)} | options
-    options["workflows"] = [AgentWorkflow, *options.get("workflows", ())]
-    options["activities"] = [*map(seats.activity, _STEPS), *options.get("activities", ())]
+    home = f"{task_queue}/{os.urandom(8).hex()}"
+    seats = _Seats(agents, deps or {}, listener, home)
+    steps = [*map(seats.activity, _STEPS)]
+    options = _DEFAULTS | options
+    if "tuner" not in options:  # They mostly wait, and a cancel needs a free one.
+        options.setdefault("max_concurrent_activities", 1000)
+    theirs = {key: options.pop(key, ()) for key in ("workflows", "activities")}
+    nexus = options.pop("nexus_service_handlers", ())
+    shared = Worker(
+        client,
+        task_queue=task_queue,
+        workflows=[AgentWorkflow, *theirs["workflows"]],
+        activities=[*steps, *theirs["activities"]],
+        nexus_service_handlers=nexus,
+        **options,
+    )
     try:
-        async with Worker(client, task_queue=task_queue, **_DEFAULTS | options) as running:
-            yield running
+        async with shared, Worker(client, task_queue=home, activities=steps, **options) as own:
+            try:
+                yield shared
+            finally:
+                seats.home = None
+                await asyncio.gather(shared.shutdown(), own.shutdown())
     finally:
         await seats.close()
 
@@ -65,8 +84,13 @@ class _Seats:
     """The runs that have been on this worker lately."""
 
     def __init__(
-        self, agents: Iterable[Agent[Any]], deps: Mapping[str, object], listener: Listener | None
+        self,
+        agents: Iterable[Agent[Any]],
+        deps: Mapping[str, object],
+        listener: Listener | None,
+        home: str,
     ) -> None:
+        self.home: str | None = home
         self._agents: dict[str, Agent[Any]] = {}
         for agent in agents:
             require_store(agent)
@@ -89,7 +113,7 @@ class _Seats:
             failure: BaseException
             heart = asyncio.create_task(_beat(order.run.heartbeat_timeout / 10))
             try:
-                return await self._seated(_STEPS[name], order)
+                return replace(await self._seated(_STEPS[name], order), home=self.home)
             except asyncio.CancelledError:
                 failure = asyncio.CancelledError()
             except Refused as error:

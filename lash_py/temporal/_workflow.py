@@ -4,6 +4,9 @@ Every activity returns a `Report` of the machine's open effects. The workflow ke
 makes what it runs match that: it starts what is new and cancels what is gone. So the order in which
 reports come does not matter, and a lost one is made good by the next.
 
+A run stays with the worker that last reported, which has its machine and toolkits at hand, through
+a task queue that only that worker polls. What it does not pick up goes to any worker.
+
 Running workflows replay against this file: guard any change in what it does by `workflow.patched`.
 """
 
@@ -13,7 +16,7 @@ from datetime import timedelta
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TimeoutType
 
 DELIVER, PERFORM, RECOVER = "lash.deliver", "lash.perform", "lash.recover"
 BUSY = "lash.busy"
@@ -23,6 +26,7 @@ _LONG = 1_000  # Events. Continue as new when next no activity runs, at the late
 _TOO_LONG, _TOO_BIG = 20_000, 20_000_000  # Start nothing until then. The limits: 51,200 and 50 MB.
 _MOST_ACTIVITIES = 1_000  # At once. The limit is 2,000.
 _NO_LIMIT = timedelta(days=365)  # Tools and models keep their own time.
+_PICK_UP = timedelta(seconds=3)
 _ONCE = RetryPolicy(maximum_attempts=1)
 _UNTIL_DONE = RetryPolicy(maximum_interval=timedelta(seconds=30))
 
@@ -57,6 +61,7 @@ class Report:
     work: dict[str, float] = field(default_factory=dict)  # Each effect, with seconds to wait first.
     waiting: list[str] = field(default_factory=list)  # Effects that are answered elsewhere.
     outcome: str | None = None
+    home: str | None = None  # The task queue of the worker that reports.
 
 
 @dataclass
@@ -175,14 +180,31 @@ class AgentWorkflow:
 
     async def _call(self, activity: str, id: str, number: int = 0) -> None:
         progress = self._progress
+        if home := progress.report.home:
+            try:
+                return await self._call_at(home, activity, id, number)
+            except ActivityError as error:
+                if isinstance(error.cause, CancelledError):
+                    raise
+                if progress.report.home == home:
+                    progress.report.home = None
+                unbegun = getattr(error.cause, "type", None) is TimeoutType.SCHEDULE_TO_START
+                if activity == PERFORM and not unbegun:
+                    raise
+        return await self._call_at(None, activity, id, number)
+
+    async def _call_at(self, home: str | None, activity: str, id: str, number: int) -> None:
+        progress = self._progress
         report: Report = await workflow.execute_activity(
             activity,
             Order(progress.run, progress.report.version, id, number),
+            task_queue=home,
             result_type=Report,
+            schedule_to_start_timeout=_PICK_UP if home else None,
             start_to_close_timeout=_NO_LIMIT,
             heartbeat_timeout=timedelta(seconds=progress.run.heartbeat_timeout),
             # Whether lost work is done again is for the machine to say.
-            retry_policy=_ONCE if activity == PERFORM else _UNTIL_DONE,
+            retry_policy=_ONCE if home or activity == PERFORM else _UNTIL_DONE,
         )
         if report.version >= progress.report.version:
             progress.report = report
