@@ -29,8 +29,9 @@ from lash_py import (
 )
 from lash_transports import HttpModel
 
-SYSTEM = "You keep a shop's inventory. Pass items to tools as the user names them. Be brief."
 REQUEST, CLARIFICATION = "Add 3 apples and 6 bananas.", "The green apples, please."
+# These keep a tiny local model from rambling. Some hosted ones refuse a temperature.
+TINY = Settings(temperature=0, max_tokens=500, parallel_calls=False)
 
 
 @tool
@@ -46,7 +47,7 @@ def add_stock(ctx: ToolContext[dict[str, int]], item: str, quantity: int) -> str
     if not matches:
         return ToolOutput(f"No item matches {item!r}. There are: {', '.join(stock)}.", "failure")
     if len(matches) > 1:
-        return ToolOutput(f"Which one: {' or '.join(matches)}?", "needs_clarification")
+        return ToolOutput(f"It could be {' or '.join(matches)}.", "needs_clarification")
     stock[matches[0]] += quantity
     return f"There are now {stock[matches[0]]} {matches[0]}."
 
@@ -54,7 +55,7 @@ def add_stock(ctx: ToolContext[dict[str, int]], item: str, quantity: int) -> str
 def converse(model, settings=None):
     stock = {"red apples": 10, "green apples": 4, "bananas": 12}
     driver = StandardDriver(batch=False)  # With one tool, a small model does better without it.
-    agent = Agent(model, [add_stock], driver=driver, system=SYSTEM, settings=settings, max_turns=5)
+    agent = Agent(model, [add_stock], driver=driver, settings=settings, max_turns=5)
     screen.line("stock", ", ".join(f"{count} {name}" for name, count in stock.items()))
     history = ()
     for prompt in (REQUEST, CLARIFICATION):
@@ -152,8 +153,7 @@ def main(spec=None):
             model, title = spec, f"The model is {spec}."
         screen.line("", title, "bold")
         screen.line()
-        # A tiny local model needs temperature 0, which some hosted ones refuse.
-        converse(model, Settings(temperature=0) if str(spec).startswith("llamacpp:") else None)
+        converse(model, TINY if str(spec).startswith("llamacpp:") else None)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def test_the_demo_asks_which_apples_and_then_adds_them():
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert (code, err) == (0, "")
     assert "scripted" in lines[0] and any(line.startswith("thinking") for line in lines)
-    asked = lines.index("result needs_clarification: Which one: red apples or green apples?")
+    asked = lines.index("result needs_clarification: It could be red apples or green apples.")
     assert asked < lines.index("assistant Done. There are now 7 green apples.")
     assert lines[-1] == "stock 10 red apples, 7 green apples, 18 bananas"
 
