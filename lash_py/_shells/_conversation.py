@@ -1,5 +1,6 @@
 """A conversation fed from an async iterable: run after run on one history."""
 
+from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
@@ -9,6 +10,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from attrs import field, frozen
 
 from .._machine._machine import ProtocolError
+from .._tools._calling import Signal
 from .._values._effects import RunResult
 from .._values._events import Event, RunEnded
 from .._values._fields import one_of
@@ -52,30 +54,46 @@ class Conversation:
         self.unsent: list[Part] = []
         self._agent = agent
         self._options: Any = options | {"check": False}
-        self._send, self._receive = anyio.create_memory_object_stream[Event]()
         self._run: AsyncRun | None = None
         self._ended = anyio.Event()
+        self._events: deque[Event] = deque()
+        self._news, self._room = Signal(), Signal()
+        self._next_is_waiting = self._over = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        return await anext(self._receive)
+        while not self._events:
+            if self._over:
+                raise StopAsyncIteration
+            await self._news.wait()
+        self._room.set()
+        if isinstance(event := self._events.popleft(), RunEnded):
+            self.result = event.result
+        return event
 
     async def _read(self, inputs: AsyncIterable[Any]) -> None:
-        with self._send:
+        try:
             async with anyio.create_task_group() as tasks:
                 async for item in inputs:
                     await self._take(item, tasks)
                 if self._run is not None:
                     self._run._pause = True
                     self._run._wake()
+        finally:
+            self._over = True
+            self._news.set()
 
     async def _take(self, item: Any, tasks: TaskGroup) -> None:
         if isinstance(item, Submit):
             if self.unsent and not self._steered():
                 if self._run is not None:
+                    # The consumer may be busy sending inputs, so its reading is not waited for.
+                    self._next_is_waiting = True
+                    self._room.set()
                     await self._ended.wait()
+                    self._next_is_waiting = False
                 await tasks.start(self._stream)
             self.unsent = []
         elif isinstance(item, Cancel):
@@ -103,12 +121,13 @@ class Conversation:
                 self._run = run
                 task_status.started()
                 async for event in run:
-                    if isinstance(event, RunEnded):
-                        self.result = event.result
-                    await self._send.send(event)
+                    self._events.append(event)
+                    self._news.set()
+                    while self._events and not self._next_is_waiting:
+                        await self._room.wait()
         finally:
             if self._run is run:
-                self.result = result = run.result
+                result = run.result
                 self._options["conversation"] = result.conversation
                 self._options["history"] = () if result.conversation else result.history
             self._ended.set()
@@ -120,8 +139,11 @@ async def converse(
 ) -> AsyncIterator[Conversation]:
     """Do the work of `Agent.converse`."""
     conversation = Conversation(agent, options)
-    with conversation._send, conversation._receive:
+    try:
         async with task_group() as tasks:
             tasks.start_soon(conversation._read, inputs)
             yield conversation
             tasks.cancel_scope.cancel()
+    finally:
+        if conversation._run is not None:
+            conversation.result = conversation._run.result

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from lash_py import Agent, Cancel, Decide, RunEnded, Submit, TextDelta, tool
+from lash_py import Agent, Cancel, Decide, RunEnded, Submit, Text, TextDelta, tool
 from lash_py.testing import ScriptedModel
 from tests.shells.parts import ADD, add, at, call, told
 from tests.support.server import chat
@@ -117,6 +117,14 @@ def test_ending_early_keeps_the_history_and_closes_the_connection(async_shell, s
 
     result = async_shell.on_loop(main)
     assert (result.outcome, told(result)) == ("cancelled", ["5"])
+
+
+def test_inputs_are_read_while_a_finished_runs_events_are_not(async_shell):
+    later = iter([[Cancel(), "Two", Submit(), "Unsent", None]])
+    agent = Agent(ScriptedModel(lambda request: "Hm."))
+    conversation, results = talk(async_shell, agent, ["One", Submit()], lambda e: next(later, ()))
+    assert [texts(result)[-2:] for result in results][1:] == [["Two", "Hm."]]
+    assert conversation.unsent == [Text("Unsent")]
 
 
 def test_mistakes_are_refused_where_they_are_made():
