@@ -103,15 +103,30 @@ class _AsText:
 
     unanswered: int = 0
     results: list[Part] = Factory(list)
+    appended: list[Message] = Factory(list)  # What the tools asked to have follow.
 
     def __call__(self, message: Message) -> Message | None:
         parts = [written for part in message.parts for written in _write(part)]
+        if message in self.appended:
+            self.appended.remove(message)
+            return _from_tools(message)
         if message.role != "tool":
             self.unanswered, self.results = len(message.calls), []
             return evolve(message, parts=parts) if message.calls else message
         self.unanswered -= len(message.parts)
         self.results += parts
-        return None if self.unanswered else Message("user", self.results)
+        for part in message.parts:
+            if isinstance(part, ToolResult) and part.record:
+                for record in (part.record, *part.record.children):
+                    self.appended += record.output.messages
+        return None if self.unanswered else _from_tools(Message("user", self.results))
+
+
+def _from_tools(message: Message) -> Message:
+    """Mark a message as no prompt, so that a codec does not refuse its attachments."""
+    if any(isinstance(part, Attachment) for part in message.parts):
+        return evolve(message, metadata=message.metadata | {"from_tools": True})
+    return message
 
 
 def _write(part: Part) -> list[Part]:

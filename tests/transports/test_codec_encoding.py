@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lash_drivers import StandardDriver
+from lash_drivers import FencedDriver, StandardDriver
 from lash_py import (
     Attachment,
     Json,
@@ -381,4 +381,9 @@ def test_a_tool_may_append_an_attachment_that_steering_may_not(own, name):
     with pytest.raises(UnsupportedError, match=r"all\.zip"):
         body(own, *messages, opened)
     assert json.dumps(body(own, *messages, opened, HI)).count("left out") == 2
-    assert "left out" in json.dumps(body(own, Message("user", ZIP, metadata={"from_tools": True})))
+
+
+@pytest.mark.parametrize("output", [ToolOutput(ZIP), ToolOutput("", messages=Message("user", ZIP))])
+def test_what_a_fenced_tool_gives_is_no_prompt(output):
+    run = drive(FencedDriver(), "```\nCALL f\n```", "Done.", tools=TOOLS, output=output)
+    assert b"all.zip (application/zip) left out" in CHAT.encode(run.requests[-1]).body
