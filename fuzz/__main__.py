@@ -72,7 +72,13 @@ def work(name, scratch, flags):
 def run(name, seconds):
     """Fuzz one target, print a line about it, and return whether it held."""
     (kept := KEPT / name).mkdir(parents=True, exist_ok=True)
-    flags = [f"-artifact_prefix={kept}/", "-max_len=4096", "-timeout=60", "-print_final_stats=1"]
+    flags = [
+        f"-artifact_prefix={kept}/",
+        "-max_len=4096",
+        "-len_control=0",
+        "-timeout=60",
+        "-print_final_stats=1",
+    ]
     if seconds:
         (kept / "corpus").mkdir(exist_ok=True)
         flags += [f"-max_total_time={seconds}", str(kept / "corpus")]

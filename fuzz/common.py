@@ -19,10 +19,11 @@ _ODD = (
 
 
 def splittings(whole):
-    """Return `whole` in one piece, in the smallest pieces, and cut where its checksum says."""
+    """Return `whole` in one piece, with a stretch in the smallest pieces, and cut at random."""
     random = Random(zlib.crc32(whole if isinstance(whole, bytes) else whole.encode()))
     cuts = sorted(random.choices(range(len(whole) + 1), k=random.choice([1, 3, 20])))
-    smallest = range(1, min(len(whole), 300))
+    first = random.choice([0, cuts[0]])
+    smallest = range(first, min(len(whole), first + 60))
     return [
         [whole[start:end] for start, end in zip([0, *places], [*places, len(whole)], strict=True)]
         for places in ([], smallest, cuts)

@@ -116,20 +116,27 @@ def check(wire, data):
         machine.handle(input)
     assert machine.result.outcome != "driver_error", machine.result.error
     check_history(machine.history)
-    for each in WIRES:
+    for each in wire, WIRES[len(data) % 4]:
         sent(each, machine.history)
 
 
 def _agree(wire, deltas, reply):
     parts = [delta for delta in deltas if isinstance(delta, Part)]
     assert parts == list(reply.parts[: len(parts)]), "the parts given out are not the reply's"
+    # Half a surrogate pair in a part that is left open is only settled by `close`.
+    late = {0xFFFD: None} if len(parts) < len(reply.parts) else {}
+
+    def joined(texts):
+        return "".join(texts).translate(late)
+
     for kind, delta_kind in (Text, TextDelta), (Reasoning, ReasoningDelta):
-        shown = "".join(delta.text for delta in deltas if isinstance(delta, delta_kind))
+        shown = joined(delta.text for delta in deltas if isinstance(delta, delta_kind))
         kept = [part.text for part in reply.parts if isinstance(part, kind)]
         # Two passages may stream side by side.
         same = sorted if len(kept) > 1 else str
-        assert same(shown) == same("".join(kept)), f"{shown!r} was shown, but {kept} kept"
+        assert same(shown) == same(joined(kept)), f"{shown!r} was shown, but {kept} kept"
     if wire != "openai-responses":  # There, a call's last event overrules its deltas.
         pieces = [delta for delta in deltas if isinstance(delta, ArgumentsDelta)]
         for index, call in enumerate(reply.calls):
-            assert "".join(each.text for each in pieces if each.index == index) == call.arguments
+            shown = joined(each.text for each in pieces if each.index == index)
+            assert shown == joined(call.arguments), f"{shown!r} was shown of {call}"

@@ -31,6 +31,7 @@ def seeds():
         b'Look.\n```\nCALL f\n{"a": "``` \\" \\u00e9"}\n```\nDone.',
         b'~~~~json\r\n  CALL "a b" {}~~~~```CALL f\n``````\nCALL f\n{"open',
         b"````md\n```\nCALL f\n```\n````\n`x` ```sql\nCALL tidy();\n```",
+        b"```\n```\nCALL f\n{}\n```\n``````\n~~~\nCALL f\n~~~",
     ]
 
 

@@ -20,7 +20,7 @@ def seeds():
     return [
         bytes([number]) + b"\xff".join(random.randbytes(40) for _ in range(moves))
         for number in range(len(DRIVERS))
-        for moves in (3, 12)
+        for moves in (4, 8, 12, 16, 20, 24)
     ]
 
 

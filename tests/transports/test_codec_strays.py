@@ -2,10 +2,10 @@
 
 import pytest
 
-from lash_py import Text, TextDelta
+from lash_py import Message, Text, TextDelta
 from lash_transports import codec
 from tests.transports import streams as s
-from tests.transports.wires import MODELS, WIRES, sse
+from tests.transports.wires import MODELS, WIRES, body, sse
 
 
 def decode(wire, events):
@@ -38,3 +38,12 @@ def test_a_text_block_that_goes_on_after_a_call_loses_nothing():
     events = [start, one, *s.call("anthropic", 0, "f", "{}"), two, stop, *s.ending("anthropic")]
     shown, reply = decode("anthropic", events)
     assert (shown, reply.parts[::2]) == ("One.Two.", (Text("One."), Text("Two.")))
+
+
+@pytest.mark.parametrize("id", [{"a": 1}, None])
+def test_a_hosted_call_with_an_odd_id_does_not_block_the_conversation(id):
+    own = codec("anthropic", "m")
+    blocks = [{"type": "server_tool_use", "id": id}, {"type": "text", "text": "Hi"}]
+    reply = Message("assistant", own.decode_json({"content": blocks}).parts)
+    sent = body(own, Message("user", "Go."), reply, Message("user", "And?"))
+    assert sent["messages"][1]["content"] == blocks[1:]

@@ -308,9 +308,11 @@ class Anthropic(Wire):
             elif text := plain_text(part):
                 blocks += _passage(text, (data or {}).get("spans", []))
         if not resumed:  # A hosted tool's call will now never get its result.
-            answered = {block.get("tool_use_id") for block in blocks}
+            answered = {str(block["tool_use_id"]) for block in blocks if "tool_use_id" in block}
             hosted = ("server_tool_use", "mcp_tool_use")
-            blocks = [b for b in blocks if b.get("type") not in hosted or b.get("id") in answered]
+            blocks = [
+                b for b in blocks if b.get("type") not in hosted or str(b.get("id")) in answered
+            ]
         if blocks and blocks[-1].get("type") in _THINKING:  # A message may not end in thinking.
             blocks.append(_block("(no reply)"))
         return [{"role": "assistant", "content": blocks}] if blocks else []
