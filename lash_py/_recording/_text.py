@@ -54,6 +54,8 @@ def _cause(error: json.JSONDecodeError) -> str:
         return "it stops in the middle; was the file cut short?"
     if after.startswith(("//", "/*", "#")):
         return "remove the comment"
+    if after.startswith("```"):
+        return "remove the Markdown fence"
     if "trailing comma" in error.msg or (before.endswith(",") and after[0] in "]}"):
         return "remove the trailing comma"
     if after[0] in "'\u2018\u201c\u201d":

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._recording._text import value_at
 from .._values._forms import FormatError
+from ._terminal import safe
 
 _SPACE = re.compile(r"\s*")
 
@@ -66,13 +67,10 @@ def write_text(path: str, text: str) -> None:
     """Write UTF-8, all or nothing; to standard output for `-`."""
     data = text.encode(errors="backslashreplace")
     with about(path):
-        if path == "-":
-            sys.stdout.buffer.write(data)
-            sys.stdout.flush()
-            return
         target = Path(path)
-        if target.exists() and not target.is_file():
-            target.write_bytes(data)
+        if path == "-" or (target.exists() and not target.is_file()):
+            with open(os.dup(1) if path == "-" else path, "wb") as file:
+                file.write(safe(text).encode() if file.isatty() else data)
             return
         target = target.resolve()
         draft = target.with_name(f".lash-{os.urandom(4).hex()}")

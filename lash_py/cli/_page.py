@@ -128,17 +128,21 @@ def _rect(bar: Bar, row: Row, start: float, seconds: float, y: int = 0) -> _Html
 def _overview(id: str, run: Timeline) -> _Html:
     """Draw the whole run: the model in the first lane, and calls that overlap in one each."""
     lanes: list[float] = []  # When each is next free.
-    links = []
+    links: list[_Html] = []
+    failures: list[_Html] = []  # Drawn last, so that a long run does not hide them.
     for n, turn in enumerate(run.turns):
-        for row in (row for row in turn.rows if row.bars):
-            lane, start, stop = 0, row.bars[0].start, row.bars[-1].stop or 0.0
+        for row in (row for row in turn.rows if row.bars or row.status):
+            bars = row.bars or [Bar(row.kind, row.at, row.at)]
+            lane, start, stop = 0, bars[0].start, bars[-1].stop or 0.0
             if row.kind == "tool":
                 free = (i for i, busy in enumerate(lanes) if busy <= start)
                 lane = min(next(free, len(lanes)), _MAX_LANES - 1) + 1
                 lanes[lane - 1 : lane] = [stop]
             tip = _tag("title", f"Turn {turn.number}: {row.title}, {duration(stop - start)}")
-            rects = [_rect(bar, row, 0, run.seconds, lane * 14) for bar in row.bars]
-            links.append(_tag("a", tip, rects, href=f"#{id}t{n}", tabindex=-1))
+            rects = [_rect(bar, row, 0, run.seconds, lane * 14) for bar in bars]
+            link = _tag("a", tip, rects, href=f"#{id}t{n}", tabindex=-1)
+            (failures if row.status else links).append(link)
+    links += failures
     ticks = [_tag("span", duration(run.seconds * quarter / 4)) for quarter in range(5)]
     picture = _tag("svg", links, height=len(lanes) * 14 + 10, aria_label="Timeline of the run")
     step = 10 ** (len(str(max(len(run.turns) - 1, 1))) - 1)

@@ -89,6 +89,25 @@ def _opened(
         yield Chat(terminal, agent, loop, setup, conversation, kept, hint, yes, as_json)
 
 
+@contextmanager
+def _insistence() -> Iterator[None]:
+    """Let a second Ctrl-C end the process, where a tool keeps the loop from taking the first."""
+    times: list[float] = []
+
+    def handler(number: int, frame: object) -> None:
+        times.append(time.monotonic())
+        if times[-1] > times[0] + 1:  # A launcher may pass on what the terminal also sent.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        usual(number, frame)
+
+    usual: Any = signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
 @define
 class Chat:
     """One conversation at the terminal. `hint` is the command that resumes it."""
@@ -190,7 +209,7 @@ class Chat:
         if not isinstance(prompt, Resume):
             metadata = {"lash": self.setup.kept() | {"time": round(time.time(), 3)}}
             options |= {"conversation": self.conversation, "metadata": metadata}
-        with anyio.open_signal_receiver(*_SIGNALS) as signals:
+        with anyio.open_signal_receiver(*_SIGNALS) as signals, _insistence():
             async with task_group() as tasks, self.agent.stream(prompt, **options) as run:
                 tasks.start_soon(stop_on_signal, run)
                 async for event in run:

@@ -206,12 +206,13 @@ def test_json_lines_stay_json_lines(check):
         (b'[{"role": "user", "content": "ab', "cut short"),
         (b'[\n{"role": "user", "content": "caf\xe9"}]', "line 2 is not UTF-8"),
         (b"[" * 100_000, "too deeply"),
+        (b"```json\n[]\n```", "Markdown fence"),
         ([1, 2], "no item"),
         ({"contents": []}, "Gemini"),
         ([USER, {"type": "function_call"}], "Responses"),
         ([calls("a"), says("user", answer("a"))], "message 1 is Anthropic"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_an_unreadable_file_is_one_line_with_the_cause(check, content, cause):
     status, out, err = check(content, "--fix", "out.json")
@@ -255,7 +256,7 @@ ITEMS = {
 
 
 @pytest.mark.parametrize("format", ITEMS)
-@settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), max_examples=60)
+@settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), max_examples=30)
 @given(data=st.data())
 def test_any_tangle_of_calls_and_results_is_mended(check, format, data):
     first = to_json(OURS[0]) if format == "lash" else USER

@@ -3,9 +3,10 @@
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lash_py import Reasoning, ToolCall
@@ -53,6 +54,12 @@ class Screen:
         self._seen = found + len(text.encode())
         os.write(self._keyboard, keys.encode())
 
+    def ends_on(self, keys):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            os.write(self._keyboard, keys.encode())
+            self._process.wait(0.3)
+        return self._process.poll() is not None
+
     def status(self):
         while self._read():
             pass
@@ -60,8 +67,8 @@ class Screen:
 
 
 @contextmanager
-def terminal(server, *args):
-    Path("tools.py").write_text(TOOLS)
+def terminal(server, *args, tools=TOOLS):
+    Path("tools.py").write_text(tools)
     options = ["-m", "ollama:m", "--base-url", server.url, "-t", "tools.py", "-c", "a"]
     keyboard, device = os.openpty()
     ends = dict.fromkeys(("stdin", "stdout", "stderr"), device)
@@ -135,3 +142,42 @@ def test_ctrl_d_at_a_question_pauses_and_ctrl_c_cancels(lash):
             screen.after(ASKED, key)
             assert screen.status() == status
         assert "→" not in screen.text and lash("list", "--json").json[0]["state"] == state
+
+
+HELPER = """
+from lash_py import Agent, ToolCall
+from lash_py.testing import ScriptedModel
+
+model = ScriptedModel([ToolCall("", "pay", {"to": "eve"}), "Helped."])
+tools = [Agent(model, [pay], name="helper").as_tool("Helps.")]
+"""
+
+
+def test_a_subagent_asks_at_the_same_terminal():
+    script = [ToolCall("", "helper", {"prompt": "Pay"}), "Done."]
+    with Server(script) as server, terminal(server, "Go", tools=TOOLS + HELPER) as screen:
+        screen.after(ASKED, "y\n")
+        assert screen.status() == 0
+    assert "│ eve" in screen.text
+
+
+def test_ctrl_c_again_ends_a_run_whose_loop_is_blocked(lash):
+    stuck = "import threading\nasync def hang():\n print('stuck')\n threading.Event().wait()"
+    with Server([ToolCall("", "hang"), "Sorry."]) as server:
+        with terminal(server, "Go", tools=stuck) as screen:
+            screen.after("stuck")
+            while not screen.ends_on("\x03"):
+                pass
+            assert screen.status() == -signal.SIGINT
+        assert (
+            lash("resume", "a", "--recover", "--json").json["calls"][0]["status"] == "interrupted"
+        )
+
+
+def test_a_copy_written_to_the_terminal_is_safe(lash):
+    Path("in.json").write_text('[{"role": "user", "content": "\x9b2J"}]', "utf-8")
+    keyboard, device = os.openpty()
+    with open(keyboard, "rb", 0) as screen, open(device, "wb"):
+        lash("check", "in.json", "--fix", os.ttyname(device))
+        assert b'"\\x9b2J"' in screen.read(100)
+    assert lash("check", "in.json", "--fix", "-").json[0]["content"] == "\x9b2J"
