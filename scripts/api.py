@@ -79,7 +79,7 @@ def surface() -> dict[str, list[str] | None]:
         found[f"{module}.{name}"] = parameters(item)
         for member, value in members(item) if inspect.isclass(item) else ():
             found[f"{module}.{name}.{member}"] = parameters(value)
-    for name, command in import_module("lash_py.cli").main.commands.items():
+    for name, command in import_module("lash_py.cli._main").lash.commands.items():
         found[f"lash {name}"] = [p.name for p in command.params if isinstance(p, click.Argument)]
         options = (p for p in command.params if isinstance(p, click.Option))
         found |= {f"lash {name} {flag}": None for p in options for flag in p.opts}

@@ -2,7 +2,6 @@ import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import anyio
 import pytest
@@ -290,8 +289,3 @@ def test_another_kind_of_file_is_left_alone(path):
     with pytest.raises(ValueError, match="not a recording"):
         Recorder(path)
     assert path.read_text() == '{"role": "user"}\n'
-
-
-def test_a_file_of_format_1_still_replays():
-    (result,) = replay(Path(__file__).with_name("recording-1.jsonl"))
-    assert (result.text, result.calls[0].output.value) == ("Five.", 5)

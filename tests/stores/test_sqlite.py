@@ -65,7 +65,7 @@ def test_200_turns_take_under_a_megabyte_while_open(path):
 
 
 def test_a_file_of_format_1_opens(path):
-    shutil.copy(Path(__file__).with_name("format-1.sqlite"), path)
+    shutil.copy(Path(__file__).parents[1] / "release/format-1/odd-content.sqlite", path)
     with SqliteStore(path) as store:
         assert store.list() == ["", "greeting \0\ud800"]
         assert store.commit("greeting \0\ud800", 2, HELLO, {"turn": 2}) == 3
