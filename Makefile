@@ -56,7 +56,7 @@ api: $(VENV)/.dev
 	$(BIN)/python scripts/api.py
 
 test-install: $(VENV)/.dev
-	$(BIN)/pytest -q -m install
+	$(BIN)/pytest -q -m install tests/release
 
 # As in `make test-versions PYTHON=python3.13`, or with RESOLUTION=lowest-direct.
 RESOLUTION ?= highest

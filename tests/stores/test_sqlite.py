@@ -178,7 +178,7 @@ def test_a_path_that_cannot_be_opened(tmp_path):
 
 @pytest.mark.parametrize(
     ("messages", "state"),
-    [(["text"], {}), ([Message("user", Text("", phase="odd"))], {}), (HELLO, {"set": {1}})],
+    [(["text"], {}), ([Message("user", Text("", replay="odd"))], {}), (HELLO, {"set": {1}})],
 )
 def test_what_could_not_be_loaded_is_not_stored(path, messages, state):
     with SqliteStore(path) as store:
