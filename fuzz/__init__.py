@@ -8,30 +8,33 @@ from functools import partial
 from typing import NamedTuple
 
 from . import batch, decoders, fenced, history, machine, snapshot, sse
-from .common import WIRES
+from .common import JsonMutator
 
 
 class Target(NamedTuple):
     check: Callable[[bytes], None]
     seeds: Callable[[], list[bytes]]
     guides: str  # A pattern for the modules whose branches and words guide the search.
-    json: bool  # Whether inputs hold JSON, which is then mostly mutated as a tree.
     runs: int  # Executions in a short run.
+    mutator: Callable | None = JsonMutator
 
 
-def _decoder(wire, modules):
+def _decoder(wire, module):
     check, seeds = partial(decoders.check, wire), partial(decoders.seeds, wire)
-    return Target(check, seeds, rf"_codecs\._({modules}|decoder|errors|json)", True, 2000)
+    return Target(check, seeds, rf"_codecs\._({module}|decoder|errors|json)", 2000)
 
 
 TARGETS = {
-    "sse": Target(sse.check, sse.seeds, r"_codecs\._sse", False, 10_000),
-    **dict(
-        zip(WIRES, map(_decoder, WIRES, ["chat", "responses", "anthropic", "gemini"]), strict=True)
+    "sse": Target(sse.check, sse.seeds, r"\._sse", 10_000, None),
+    "openai-chat": _decoder("openai-chat", "chat"),
+    "openai-responses": _decoder("openai-responses", "responses"),
+    "anthropic": _decoder("anthropic", "anthropic"),
+    "gemini": _decoder("gemini", "gemini"),
+    "fenced": Target(fenced.check, fenced.seeds, r"\._fence", 800, None),
+    "batch": Target(batch.check, batch.seeds, r"\._(batch|plain|jobs)", 2000),
+    "history": Target(history.check, history.seeds, r"\._transcript|lash_py\._history", 1000),
+    "snapshot": Target(snapshot.check, snapshot.seeds, r"\._machine\.", 2000),
+    "machine": Target(
+        machine.check, machine.seeds, r"\._machine\.|_drivers\._", 200, machine.mutator
     ),
-    "fenced": Target(fenced.check, fenced.seeds, r"\._fence", False, 1000),
-    "batch": Target(batch.check, batch.seeds, r"\._(batch|plain|jobs)", True, 2000),
-    "history": Target(history.check, history.seeds, r"\._transcript|lash_py\._history", True, 1000),
-    "snapshot": Target(snapshot.check, snapshot.seeds, r"\._machine\.", True, 2000),
-    "machine": Target(machine.check, machine.seeds, r"\._machine\.|lash_drivers\.", False, 200),
 }

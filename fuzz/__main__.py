@@ -18,7 +18,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import TARGETS
-from .common import JsonMutator
 
 ROOT = Path(__file__).parent.parent
 KEPT = ROOT / ".fuzz"
@@ -62,9 +61,9 @@ def work(name, scratch, flags):
     for path, seed in zip(paths, seeds, strict=True):
         path.write_bytes(seed)
     flags += [f"-dict={scratch / 'dictionary'}", f"-seed_inputs={','.join(map(str, paths))}"]
-    # Looked up on use, since `Fuzz` puts the real `Mutate` in place.
-    mutator = JsonMutator(seeds, words, lambda data, most: atheris.Mutate(data, most))
-    options = {"custom_mutator": mutator} if target.json else {}
+    options = {}
+    if target.mutator:  # `Mutate` is looked up on use, since `Fuzz` puts the real one in place.
+        options["custom_mutator"] = target.mutator(seeds, words, lambda *a: atheris.Mutate(*a))
     atheris.Setup([name, *flags], target.check, **options)
     atheris.Fuzz()
 

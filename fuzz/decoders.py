@@ -123,7 +123,7 @@ def check(wire, data):
 def _agree(wire, deltas, reply):
     parts = [delta for delta in deltas if isinstance(delta, Part)]
     assert parts == list(reply.parts[: len(parts)]), "the parts given out are not the reply's"
-    # Half a surrogate pair in a part that is left open is only settled by `close`.
+    # In a part that is left open, `close` settles half a surrogate pair or missing arguments.
     late = {0xFFFD: None} if len(parts) < len(reply.parts) else {}
 
     def joined(texts):
@@ -139,4 +139,5 @@ def _agree(wire, deltas, reply):
         pieces = [delta for delta in deltas if isinstance(delta, ArgumentsDelta)]
         for index, call in enumerate(reply.calls):
             shown = joined(each.text for each in pieces if each.index == index)
-            assert shown == joined(call.arguments), f"{shown!r} was shown of {call}"
+            allowed = joined(call.arguments), "" if late and call.arguments == "{}" else None
+            assert shown in allowed, f"{shown!r} was shown of {call}"

@@ -15,13 +15,25 @@ DRIVERS = [
 ]
 
 
+def _moves(random, count):
+    return [random.randbytes(100).replace(b"\xff", b"\0") for _ in range(count)]
+
+
 def seeds():
-    random = Random(0)
-    return [
-        bytes([number]) + b"\xff".join(random.randbytes(40) for _ in range(moves))
-        for number in range(len(DRIVERS))
-        for moves in (4, 8, 12, 16, 20, 24)
-    ]
+    return [bytes([n]) + b"\xff".join(_moves(Random(n), 20)) for n in range(len(DRIVERS))]
+
+
+def mutator(seeds, words, mutate_bytes):
+    """Mostly keep a run's start and draw its rest afresh, as one byte seldom changes a move."""
+
+    def mutate(data, most, seed):
+        random, moves = Random(seed), data.split(b"\xff")
+        if random.random() < 0.3:
+            return mutate_bytes(data, most)
+        kept = random.randrange(min(len(moves), random.choice([3, 8, 30])))
+        return b"\xff".join(moves[:kept] + _moves(random, 30 - kept))[:most]
+
+    return mutate
 
 
 def check(data):
