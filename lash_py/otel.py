@@ -9,7 +9,8 @@ try:
     from opentelemetry import trace
 except ImportError as error:
     raise ImportError(
-        'lash_py.otel needs OpenTelemetry: pip install "opentelemetry-api"'
+        "lash_py.otel needs OpenTelemetry: pip install opentelemetry-api, "
+        'or pip install ".[otel]" in a checkout of lash-py'
     ) from error
 
 from ._machine._machine import Machine

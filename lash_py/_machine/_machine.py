@@ -86,6 +86,7 @@ from ._driver import (
 from ._jobs import Job, Jobs
 from ._ledger import Ledger, as_result
 from ._phases import (
+    WAITS_FOR,
     Asking,
     Attempt,
     BackingOff,
@@ -146,7 +147,7 @@ class Machine:
 
     def _is_open(self, effect_id: str, kind: str) -> bool:
         phase = self._phase
-        if _WAITS_FOR.get(type(phase)) == kind:
+        if WAITS_FOR.get(type(phase)) == kind:
             if effect_id == phase.id:  # type: ignore[union-attr]
                 return True
         elif isinstance(phase, (Asking, Working)):
@@ -635,10 +636,4 @@ _TRANSITIONS: dict[type, tuple[Callable[[Machine, Any, Any], None], str | None]]
     ToolReturned: (Machine._on_returned, "tool"),
     Decided: (Machine._on_decided, "approval"),
     Advised: (Machine._on_advised, "advice"),
-}
-_WAITS_FOR: dict[type, str] = {
-    Asking: "model",
-    BackingOff: "wait",
-    Consulting: "advice",
-    Overflowed: "advice",
 }

@@ -105,3 +105,11 @@ class Finished:
 
 
 Phase: TypeAlias = Idle | Consulting | Asking | Overflowed | BackingOff | Working | Finished
+
+# The kind of effect that a phase's `id` names.
+WAITS_FOR: dict[type, str] = {
+    Asking: "model",
+    BackingOff: "wait",
+    Consulting: "advice",
+    Overflowed: "advice",
+}

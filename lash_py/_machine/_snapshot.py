@@ -10,7 +10,7 @@ from .._values._messages import Message, ToolResult, as_prompt
 from . import _draft, _jobs, _phases, _run
 from ._jobs import Jobs
 from ._ledger import Ledger
-from ._phases import Asking, Idle, Phase, Working
+from ._phases import WAITS_FOR, Asking, Idle, Phase, Working
 from ._run import Run
 
 FORMAT = 1
@@ -66,6 +66,8 @@ def _sound(run: Run, phase: Phase, ledger: Ledger) -> bool:
             and all(owner in ledger.pairing.open for owner in owners)
         )
     if ledger.pairing.open or (isinstance(phase, Idle) and run.issued):
+        return False
+    if (kind := WAITS_FOR.get(type(phase))) and not run.was_issued(getattr(phase, "id", ""), kind):
         return False
     attempt = getattr(phase, "attempt", None)
     if attempt and not 0 <= attempt.origin.size <= len(ledger):

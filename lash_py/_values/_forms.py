@@ -13,7 +13,7 @@ import attrs
 
 from . import _calls, _effects, _events, _history, _inputs, _messages, _model, _outcomes
 from ._history import History
-from ._plain import plain
+from ._plain import clean_text, plain
 
 TAG = "$type"
 _CLASSES: dict[str, type] = {}
@@ -88,12 +88,12 @@ def _load(data: Any) -> Any:
     if isinstance(data, list):
         return list(map(_load, data))
     if not isinstance(data, dict):
-        return data
+        return plain(data)  # Not every field has a converter to make it sendable.
     if TAG not in data:
-        return dict(zip(data, map(_load, data.values()), strict=True))
+        return dict(zip(map(clean_text, data), map(_load, data.values()), strict=True))
     name = data[TAG]
     if name == "dict":
-        return {key: _load(item) for key, item in data["items"]}
+        return {clean_text(key): _load(item) for key, item in data["items"]}
     if name == "bytes":
         return binascii.a2b_base64(data["base64"], strict_mode=True)
     if name not in _CLASSES:

@@ -395,6 +395,7 @@ def changed(data, path, value):
         (Bench, "history.0.role", "tool", "history is damaged"),
         (Bench, "run", 1, "damaged"),
         (Bench, "phase", 1, "damaged"),
+        (Bench, "phase.id", "r/model/2", "damaged"),
         (Bench, "run.turn", "1", "Run.turn cannot be"),
         (Bench, "run.turn", -1, "damaged"),
         (Bench, "run.issued.model", -1, "damaged"),

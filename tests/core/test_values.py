@@ -188,6 +188,11 @@ def test_loosely_typed_fields_are_stored_in_a_form_that_loads():
     assert from_json(through_json(to_json(loose))) == exact
 
 
+def test_nothing_unsendable_is_loaded():
+    data = {"\ud800": [float("nan"), {"$type": "Elapsed", "id": "\ud800"}]}
+    assert to_json(from_json(data)) == {"\ufffd": ["NaN", {"$type": "Elapsed", "id": "\ufffd"}]}
+
+
 def test_an_output_is_a_copy_and_arguments_may_be_a_mapping():
     value = [1]
     output = ToolOutput(value)

@@ -69,7 +69,10 @@ class McpServer(Toolkit):
         if not connect_timeout > 0 or not (timeout is None or timeout > 0):
             raise ValueError("timeout and connect_timeout are seconds above 0")
         if find_spec("mcp") is None:
-            raise ImportError('McpServer needs the MCP SDK: pip install "mcp>=2.4"')
+            raise ImportError(
+                'McpServer needs the MCP SDK: pip install "mcp>=2.4", '
+                'or pip install ".[mcp]" in a checkout of lash-py'
+            )
         # The prefix and filter are applied here, so that the filter spares `get_context`.
         super().__init__(name or address.name, lifespan=lambda: _Lease(self, self._shared))
         self._address, self._prefix, self._filter = address, prefix, filter
