@@ -5,6 +5,7 @@ of letters is committed with what they did.
 """
 
 import asyncio
+import os
 from functools import partial
 
 from anyio.from_thread import BlockingPortal
@@ -88,8 +89,10 @@ async def recover(seat: Seat, order: Order) -> Report:
     """Tell the machine that the work on one effect was lost. That on the others goes on."""
 
     def feed(held: Held) -> Outputs | None:
-        if held.effect(order.id) is None:
+        if (effect := held.effect(order.id)) is None:
             return None
+        if isinstance(effect, RunTool) and effect.id not in held.note.claims:
+            return ()  # Idempotent or never begun: the commit shows that this is still so.
         alive = [effect.id for effect in held.machine.pending if effect.id != order.id]
         return _interject(held, Recover(alive=alive))
 
@@ -119,8 +122,10 @@ async def perform(seat: Seat, order: Order) -> Report:
     try:
         if effect is not None:
             await _recall_advice(seat, effect, ctx)
-            if not isinstance(effect, CallModel):
+            if not isinstance(effect, CallModel) and await _claim(seat, order, effect, ctx):
                 answer = await _answer(seat, effect, ctx, scope)
+    except (Refused, _Claimed):
+        raise
     except Exception as error:
         answer = error
     finally:
@@ -137,6 +142,37 @@ async def _recall_advice(seat: Seat, effect: OpenEffect, ctx: RunContext) -> Non
         isinstance(effect, RunTool) and not host.performs(effect)
     ):
         await host.answer(Consult(effect.id, "before_turn"), ctx, call_async)
+
+
+class _Claimed(Exception):
+    """An earlier activity, which was given up for lost, has begun the call."""
+
+
+async def _claim(seat: Seat, order: Order, effect: OpenEffect, ctx: RunContext) -> bool:
+    """Commit that a call which is not idempotent begins now; return whether it is still wanted.
+
+    A busy server can lose a task on its way to a worker. Such a call need not be `interrupted`.
+    """
+    if not (isinstance(effect, RunTool) and seat.host.performs(effect)):
+        return True
+    if any(spec.name == effect.call.name and spec.idempotent for spec in ctx.tools):
+        return True
+    ours = os.urandom(8).hex()
+    owner: str | None = None
+
+    def feed(held: Held) -> Outputs | None:
+        nonlocal owner
+        claims, open_ids = held.note.claims, {each.id for each in held.machine.pending}
+        owner = claims.get(effect.id, ours) if effect.id in open_ids else None
+        if owner is None or effect.id in claims:
+            return None
+        held.note.claims = {id: claims[id] for id in claims if id in open_ids} | {effect.id: ours}
+        return ()
+
+    await seat.change(order.version, feed)
+    if owner not in (ours, None):
+        raise _Claimed(effect.id)
+    return owner == ours
 
 
 async def _answer(seat: Seat, effect: OpenEffect, ctx: RunContext, scope: Scope) -> Answer | None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from attrs import asdict, define
+from attrs import Factory, asdict, define
 
 from .._machine._machine import Machine
 from .._shells._async import open_toolkits
@@ -44,6 +44,7 @@ class Note:
     token: str
     delivered: int = 0  # Letters.
     error: str = ""  # What a callback raised.
+    claims: dict[str, str] = Factory(dict)  # Who has begun each open call that may start only once.
 
 
 @define

@@ -85,7 +85,7 @@ class Site:
         return Agent(model, tools, store=self.store, **options)
 
     def remote(self, agent):
-        return RemoteAgent(self.client, self.queue, agent, heartbeat_timeout=120)
+        return RemoteAgent(self.client, self.queue, agent)
 
     @asynccontextmanager
     async def serve(self, agent, **options):
@@ -236,26 +236,58 @@ async def test_a_fault_at_every_commit_repeats_and_loses_nothing(site, fault):
     await audit(site.client, run.conversation)
 
 
-async def test_losing_one_call_leaves_the_others_running(site):
-    release, ran = asyncio.Event(), []
+async def test_a_lost_call_is_interrupted_only_if_it_began_and_the_others_go_on(site):
+    began, release, ran, lost = asyncio.Event(), asyncio.Event(), [], set()
 
     async def work(context: ToolContext) -> str:
         ran.append(context.call_id)
+        if context.call_id == "begun":
+            began.set()
         await release.wait()
         return "done"
 
-    async def lose_the_first_call(order, proceed):
-        if order.id.endswith("/tool/1") and activity.info().activity_type == "lash.perform":
-            raise OSError("the worker died")
-        return await proceed()
+    async def lose_two_calls(order, proceed):
+        if "/tool/" not in order.id or order.id.endswith("/3") or order.id in lost:
+            return await proceed()
+        lost.add(order.id)
+        if order.id.endswith("/1"):
+            attempt = asyncio.ensure_future(proceed())
+            await began.wait()
+            attempt.cancel()
+        raise OSError("the worker died")
 
-    agent = site.agent([[call("lost", "work"), call("alive", "work")], "Done."], [work])
-    async with site.serve(agent, interceptors=[Around(lose_the_first_call)]) as remote:
+    calls = [call(id, "work") for id in ("begun", "unbegun", "alive")]
+    agent = site.agent([calls, "Done."], [work])
+    async with site.serve(agent, interceptors=[Around(lose_two_calls)]) as remote:
         run = await remote.start("Go.")
-        await site.reached("lost", "finished")
+        await site.reached("begun", "finished")
         release.set()
-        assert statuses(await run.result()) == {"lost": "interrupted", "alive": "success"}
-    assert ran == ["alive"]
+        result = await run.result()
+    assert statuses(result) == {"begun": "interrupted", "unbegun": "success", "alive": "success"}
+    assert sorted(ran) == ["alive", "begun", "unbegun"]
+
+
+async def test_a_task_that_arrives_twice_starts_its_call_once(site):
+    release, ran = asyncio.Event(), []
+
+    async def work() -> str:
+        ran.append("work")
+        await release.wait()
+        return "done"
+
+    async def twice(order, proceed):
+        if "/tool/" not in order.id or release.is_set():
+            return await proceed()
+        both = [asyncio.ensure_future(proceed()) for _ in range(2)]
+        [refused], [running] = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+        ran.append("refused" if refused.exception() else "accepted")
+        release.set()
+        return await running
+
+    agent = site.agent([call("c", "work"), "Done."], [work])
+    async with site.serve(agent, interceptors=[Around(twice)]) as remote:
+        assert statuses(await (await remote.start("Go.")).result()) == {"c": "success"}
+    assert sorted(ran) == ["refused", "work"]
 
 
 async def test_a_run_stays_with_its_worker(site):
@@ -511,6 +543,32 @@ async def test_a_conversation_moves_between_shells(site):
             await run.result()
     assert (result.text, said(result)) == ("Two.", ["First.", "Second.", "Hurry."])
     check_history(site.store.load(run.conversation).messages)
+
+
+async def test_a_terminated_workflow_is_recovered_from_the_store(site):
+    began, keys = asyncio.Barrier(3), []
+
+    async def work(context: ToolContext) -> str:
+        keys.append(context.key)
+        if len(keys) <= 2:
+            await began.wait()
+            await asyncio.Event().wait()
+        return "done"
+
+    script = [[call("once", "work"), call("again", "safe")], "Done."]
+    agent = site.agent(script, [work, tool(work, name="safe", idempotent=True)])
+    async with site.serve(agent, graceful_shutdown_timeout=timedelta(0)) as remote:
+        run = await remote.start("Go.")
+        await began.wait()
+        await site.client.get_workflow_handle(f"lash/{run.conversation}").terminate()
+        with pytest.raises(RuntimeError, match="ended"):
+            await run.result()
+        with pytest.raises(Conflict, match="recover=True"):
+            await remote.start("Again.", conversation=run.conversation)
+        result = await (await remote.start(Resume(run.conversation, recover=True))).result()
+    assert statuses(result) == {"once": "interrupted", "again": "success"}
+    assert len(keys) == 3
+    assert keys[2] in keys[:2]
 
 
 async def test_a_listener_may_steer_and_a_store_need_not_delete(site):

@@ -69,7 +69,7 @@ async def test_two_workers_share_100_runs(temporal, empty_postgres, tmp_path):
     queue, log = uuid.uuid4().hex, tmp_path / "log"
     client, args = await Client.connect(temporal), (temporal, queue, empty_postgres, log)
     with PostgresStore(empty_postgres) as store:
-        remote = RemoteAgent(client, queue, agents(store)["sprint"], heartbeat_timeout=120)
+        remote = RemoteAgent(client, queue, agents(store)["sprint"])
         async with worker_process(*args) as one, worker_process(*args) as other:
             runs = await asyncio.gather(*(remote.start(f"{SECRET} {n}") for n in range(100)))
             results = await asyncio.gather(*(run.result() for run in runs))
