@@ -96,6 +96,8 @@ class Ledger:
         job = jobs.by_id.get(result.call_id)
         if job and job.stage != "finished":
             raise HistoryError(len(self), f"call {result.call_id!r} is still running")
+        if job and job.record and result.status == "success" != job.record.status:
+            raise HistoryError(len(self), f"call {result.call_id!r} was no success")
         call = self.pairing.open[result.call_id]
         record = jobs.record(call, None if job else _as_output(result))
         return result if result.record is record else evolve(result, record=record)

@@ -428,6 +428,9 @@ class Machine:
                 raise DriverFault(f"{call.id!r} is no open call in the history, nor a child of one")
             if call.id in new:
                 raise DriverFault(f"it started the call {call.id!r} twice")
+            written = open_calls.get(call.id, call)
+            if (call.name, call.arguments) != (written.name, written.arguments):
+                raise DriverFault(f"it started {call.id!r} as another call than the history has")
             new[call.id] = Job(call, parent)
         if not all(call_id in open_calls for call_id in jobs.by_id):
             raise DriverFault("it left no place for the result of a call that had started eagerly")

@@ -60,7 +60,8 @@ class Requests:
             messages = self._messages(self._ledger.log.view())
         try:
             self._ledger.pairing.require_closed()
-            messages = outgoing(messages, self.stamp)
+            overridden = (run.system, run.tools) != (run.config.system, run.config.tools)
+            messages = outgoing(messages, self.stamp, overridden)
         except HistoryError as error:
             raise DriverFault(f"its request would break pairing at {error}") from None
         model = run.model.name if run.fallback else request.model

@@ -48,9 +48,10 @@ class _Condensed:
         later = [i for i in range(first, len(self._spans)) if self._spans[i].stop > span.stop]
         items = self._log.items
         self._spans[first:] = [span, *(self._spans[i] for i in later)]
-        # A new list, since earlier requests still view the old one. Later reasoning was signed
-        # over a prefix that is now gone.
-        self._log = Log([*items[:first], message, *(without_replay(items[i]) for i in later)])
+        # A new list, since earlier requests still view the old one. Reasoning was signed over
+        # messages that are now gone.
+        kept = [*items[:first], message, *(items[i] for i in later)]
+        self._log = Log(map(without_replay, kept))
 
     def value(self) -> History:
         return self._log.view()
@@ -62,18 +63,22 @@ def stamp_of(request: ModelRequest) -> str:
     return f"{zlib.crc32(dumps([request.system, tools]).encode()):08x}"
 
 
-def outgoing(messages: History, stamp: str) -> History:
+def outgoing(messages: History, stamp: str, overridden: bool) -> History:
     """Return `messages` without the replay data up to the last reply made under another stamp.
+
+    A reply without one came from elsewhere. It is taken to have had the config's system text and
+    tools, and so is stale where those are `overridden`.
 
     Raises:
         HistoryError: They break pairing.
     """
-    return messages.fold((_Outgoing, stamp), lambda: _Outgoing(stamp))
+    current = (stamp,) if overridden else (stamp, None)
+    return messages.fold((_Outgoing, current), lambda: _Outgoing(current))
 
 
 class _Outgoing:
-    def __init__(self, stamp: str) -> None:
-        self._stamps = (None, stamp)
+    def __init__(self, current: tuple[str | None, ...]) -> None:
+        self._current = current
         self._pairing = Pairing()
         self._log = Log()
         self._stale = 0
@@ -81,7 +86,7 @@ class _Outgoing:
     def add(self, message: Message) -> None:
         self._pairing.add(message)
         self._log.items.append(message)
-        if message.stamp not in self._stamps:
+        if message.role == "assistant" and message.stamp not in self._current:
             self._stale = self._pairing.size
 
     def value(self) -> History:

@@ -17,6 +17,7 @@ from .._values._effects import ConsultKind, RunResult
 from .._values._messages import Message, Prompt, ToolCall
 from .._values._model import NO_SETTINGS, Settings
 from . import _plugins
+from ._arguments import callback, check_keywords, check_kinds, check_prompt, check_resumable
 from ._async import AsyncRun
 from ._blocking import BlockingRun
 from ._hooks import Observer, Resume, RunContext, Verdict
@@ -99,10 +100,13 @@ class Agent(Generic[T]):
         name: str = "agent",
         **limits: Unpack[Limits],
     ) -> None:
-        _check_keywords(limits, Limits)
+        check_keywords(limits, Limits)
         self.name, self.model = name, as_model(model)
         models: dict[str, Model] = {}
         fallbacks = [fallbacks] if isinstance(fallbacks, str) else fallbacks
+        check_kinds(
+            system=system, settings=settings, store=store, fallbacks=fallbacks, observe=observe
+        )
         for each in (self.model, *map(as_model, fallbacks)):
             register(models, each)
         infos = [evolve(info_of(each), name=key) for key, each in models.items()]
@@ -111,7 +115,10 @@ class Agent(Generic[T]):
         made: Driver = _plugins.load("driver", driver)() if isinstance(driver, str) else driver
         if output is not None:
             made = _plugins.load("driver", "structured")(output, inner=made)
-        advisors = (advise,) if callable(advise) else tuple(advise or ())
+        several = advise if isinstance(advise, Iterable) and not callable(advise) else [advise]
+        advisors = tuple(callback("advise", each) for each in several if each is not None)
+        observers = tuple(callback("observe", each) for each in observe)
+        approve, wrap_tool = callback("approve", approve), callback("wrap_tool", wrap_tool)
         toolbox = Toolbox(tools)
         config = Config(
             made,
@@ -123,7 +130,7 @@ class Agent(Generic[T]):
             **limits,
         )
         self._host = Host(
-            name, config, toolbox, models, store, approve, advisors, wrap_tool, tuple(observe)
+            name, config, toolbox, models, store, approve, advisors, wrap_tool, observers
         )
 
     def __repr__(self) -> str:
@@ -204,7 +211,7 @@ class Agent(Generic[T]):
         """Hold a conversation that is fed from an async iterable; see `Conversation`."""
         from ._conversation import converse
 
-        _check_keywords(options, RunOptions)
+        check_keywords(options, RunOptions)
         return converse(self, inputs, dict(options))
 
     def as_tool(self, description: str, *, name: str | None = None, **flags: Any) -> Tool:
@@ -230,7 +237,8 @@ class Agent(Generic[T]):
         return run.result
 
     def _session(self, shell: Any, prompt: Any, options: Mapping[str, Any], **mode: bool) -> Any:
-        _check_keywords(options, RunOptions)
+        check_keywords(options, RunOptions)
+        check_prompt(prompt)
         opening = Opening(prompt, options.get("history") or (), options.get("metadata"))
         host = self._host_for(options, prompt)
         return shell(host, opening, check=options.get("check", True), **mode)
@@ -238,7 +246,10 @@ class Agent(Generic[T]):
     def _host_for(self, options: Mapping[str, Any], prompt: object = None) -> Host:
         """Return the agent's parts with one run's options applied."""
         host, conversation = self._host, options.get("conversation")
+        check_kinds(**options)
         if isinstance(prompt, Resume):
+            check_resumable(prompt.conversation)
+            check_kinds(decisions=prompt.decisions, results=prompt.results)
             if refused := [
                 key for key in ("history", "conversation", "metadata") if options.get(key)
             ]:
@@ -249,7 +260,7 @@ class Agent(Generic[T]):
         if conversation is not None and host.store is None:
             raise ValueError(
                 "a conversation id needs Agent(store=...); without a store, pass history=, "
-                "or resume from result.snapshot"
+                "or resume from result.snapshot, as a dict"
             )
         toolbox = host.toolbox.copy() if host.toolbox.unopened else host.toolbox
         changes = {k: options[k] for k in ("system", "settings") if options.get(k) is not None}
@@ -258,7 +269,7 @@ class Agent(Generic[T]):
             config=evolve(host.config, **changes) if changes else host.config,
             toolbox=toolbox if options.get("tools") is None else Toolbox(options["tools"]),
             models=dict(host.models),
-            approve=options.get("approve") or host.approve,
+            approve=callback("approve", options.get("approve")) or host.approve,
             deps=options.get("deps"),
             conversation=conversation,
         )
@@ -266,9 +277,3 @@ class Agent(Generic[T]):
 
 def _resume(conversation: Any, decisions: Any, results: Any, recover: bool) -> Resume:
     return Resume(conversation, decisions=decisions or {}, results=results or {}, recover=recover)
-
-
-def _check_keywords(given: Mapping[str, object], known: Any) -> None:
-    for name in given:
-        if name not in known.__optional_keys__:
-            raise TypeError(f"unexpected keyword argument {name!r}")

@@ -60,11 +60,16 @@ class Host:
     def model(self, name: str) -> Model:
         """Return the model of that name. Advice may name a new one, as `provider:model`."""
         if name not in self.models:
+            if ":" not in name:
+                raise ValueError(
+                    f"this agent has no model {name!r}: name one of {list(self.models)}, "
+                    "or a new one as provider:model"
+                )
             self.models[name] = as_model(name)
         return self.models[name]
 
     def _tool(self, name: str) -> Tool | None:
-        return self._advised_tools.get(name) or self.toolbox.tools.get(name)
+        return self.toolbox.tools.get(name) or self._advised_tools.get(name)
 
     def performs(self, effect: OpenEffect) -> bool:
         """Whether the effect is this shell's to answer, not someone's elsewhere."""
@@ -132,6 +137,13 @@ class Host:
             box = Toolbox(advice.tools)
             if box.unopened:
                 raise ValueError("advice cannot set up a toolkit; give it to the Agent instead")
+            for name, tool in box.tools.items():
+                # A snapshot keeps only the name, so after a pause the other function would run.
+                if name in self.toolbox.specs and not tool._runs_as(self.toolbox.tools.get(name)):
+                    raise ValueError(
+                        f"advice gives another function for the agent's tool {name!r}; "
+                        "give it its own name, or use wrap_tool"
+                    )
             self._advised_tools |= box.tools
             plain["tools"] = tuple(box.specs.values())
         return {name: value for name, value in plain.items() if value is not None}

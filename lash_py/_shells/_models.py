@@ -43,6 +43,8 @@ def as_model(model: Model | str) -> Model:
         if not name:
             raise ValueError(f"{model!r} is not of the form provider:model, as in openai:gpt-5")
         model = _plugins.load("model", provider)(model)
+    if isinstance(model, type):
+        raise TypeError(f"{model.__name__} is a class; pass an instance of it as the model")
     if not (hasattr(model, "stream") or hasattr(model, "stream_sync")):
         raise TypeError(f"a {type(model).__name__} is no model: it needs stream or stream_sync")
     return model

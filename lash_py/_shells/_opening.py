@@ -76,6 +76,8 @@ def _resumption(host: Host, machine: Machine, resume: Resume) -> Iterator[Input]
     for call_id, verdict in resume.decisions.items():
         if effect_id := awaiting(machine, AskApproval, call_id):
             answers.append(decided(effect_id, verdict))
+    # An `approve_always` settles every open call to its tool, so rejections must come before it.
+    answers.sort(key=lambda answer: getattr(answer, "decision", None) != "reject")
     answered = {answer.id for answer in answers}
     lost = [effect for effect in _in_flight(host, machine) if effect.id not in answered]
     if not resume.recover:
@@ -89,7 +91,7 @@ def awaiting(machine: Machine, kind: type[RunTool | AskApproval], call_id: str) 
     """Return the id of the call's open effect of that kind, or `None` if it is past that.
 
     Raises:
-        ProtocolError: There is no such call, or it awaits approval and is being given a result.
+        ProtocolError: There is no such call, or it is being given a result before it has started.
     """
     open_calls = [e for e in machine.pending if isinstance(e, RunTool | AskApproval)]
     for effect in open_calls:
@@ -99,6 +101,11 @@ def awaiting(machine: Machine, kind: type[RunTool | AskApproval], call_id: str) 
             if isinstance(effect, AskApproval):
                 raise ProtocolError(f"the call {call_id!r} needs a decision before its result")
             return None
+    if kind is RunTool and any(j.call.id == call_id and not j.record for j in machine._jobs.all):
+        raise ProtocolError(
+            f"the call {call_id!r} waits for its turn under max_concurrency; "
+            "give its result once it is pending"
+        )
     names = {call_id, str(call_id).rpartition(":")[0]}  # A child's parent is in the history.
     for message in reversed(machine.history):
         for part in message.parts:

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from .._machine._machine import Machine, ProtocolError
-from .._stores._store import Commit, Stored, StoreError
+from .._stores._store import Commit, Stored
 from .._tools._context import Scope
 from .._values._calls import ToolOutput
 from .._values._effects import Abort, AskApproval, Done, Effect, OpenEffect, RunResult, RunTool
@@ -122,7 +122,7 @@ class Session:
 
     def _require_begun(self) -> None:
         if not self._begun:
-            raise ProtocolError("the run has not begun; enter its `with` block first")
+            raise ProtocolError("the run has not begun; enter its `with` or `async with` block")
 
     def _require_live(self) -> None:
         self._require_begun()
@@ -150,7 +150,9 @@ class Session:
         start = inputs[0] if inputs and isinstance(inputs[0], Start) else None
         for observer in self._host.observers:
             ctx = self._host.context(machine, start.run_id if start else None)
-            self._watches.append(observer(machine, ctx))
+            if (watch := observer(machine, ctx)) is None:
+                raise TypeError("an observer returned None; return a Watch, which sees the steps")
+            self._watches.append(watch)
         with self._lock:
             self._begun = True
             if start:
@@ -317,12 +319,9 @@ class Session:
         return Commit(self._host.conversation, self._version, messages, state)
 
     def _lose_store(self, error: BaseException) -> None:
-        if isinstance(error, Exception) and not isinstance(error, StoreError):
-            cause, error = error, StoreError(f"the commit failed: {type(error).__name__}: {error}")
-            error.__cause__ = cause
         with self._lock:
-            if isinstance(error, StoreError):
-                error.unsaved = self._commit()
+            with suppress(AttributeError):  # Another's store may raise what it likes.
+                error.unsaved = self._commit()  # type: ignore[attr-defined]
             self._error, self._store, self._dirty = error, None, False
             held, self._unsaved = self._unsaved, []
             self._cleared = [Abort(effect_id) for effect_id in self._open]

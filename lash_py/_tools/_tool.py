@@ -92,6 +92,14 @@ class Tool(Generic[P, R]):
             context._given_up = True
         return ToolReturned(effect.id, output, perf_counter() - began)
 
+    def _runs_as(self, other: "Tool | None") -> bool:
+        def target(function: Any) -> object:  # Each look-up of a method makes a new partial.
+            if isinstance(function, partial):
+                return function.func, function.args, function.keywords
+            return function
+
+        return other is not None and target(self._function) == target(other._function)
+
     def _call(self, effect: RunTool, context: ToolContext) -> Callable[[], Any]:
         try:
             args, kwargs = self._bind(effect.arguments, context)

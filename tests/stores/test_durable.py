@@ -11,7 +11,6 @@ import pytest
 from lash_py import (
     Conflict,
     SqliteStore,
-    StoreError,
     ToolCall,
     ToolSpec,
     check_history,
@@ -106,7 +105,7 @@ def test_a_failing_commit_starts_nothing_more_and_can_be_made_later(shell, faili
 
     # One at a time, so that each commit lets one thing start: the model, then a, then b.
     agent = agent_on(Hooked(store, fail), max_concurrency=1)
-    with pytest.raises(StoreError, match="No space left") as caught:
+    with pytest.raises(OSError, match="No space left") as caught:
         do(shell, agent, "run", "Go.", conversation="c", deps=world)
     started = ["model"] * len(agent.model.requests) + list(world.counts())
     assert started == ["model", "a", "b"][:failing]
@@ -126,7 +125,7 @@ def test_work_in_flight_is_refused_until_recovered(shell, store, world):
         if version == 2:
             raise OSError("gone")
 
-    with pytest.raises(StoreError):
+    with pytest.raises(OSError, match="gone"):
         do(shell, agent_on(Hooked(store, fail)), "run", "Go.", conversation="c", deps=world)
     with pytest.raises(Conflict, match="recover=True"):
         do(shell, agent_on(store), "resume", "c", deps=world)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from lash_py import SqliteStore, StoreError
+from lash_py import SqliteStore
 from tests.stores.durable import World, carry_on, check, every_shell
 
 
@@ -55,7 +55,7 @@ def test_a_crash_at_any_commit_loses_nothing_and_repeats_nothing(shell, after, t
             try:
                 carry_on(shell, crashing, "c", crashing.one_result_a_commit(world))
                 break
-            except StoreError:
+            except OSError:
                 committed = store.load("c")
             assert committed.version == number + after
             result = carry_on(shell, store, "c", world)
