@@ -1,7 +1,7 @@
 """Toolkits, and gathering everything in `tools=` under unique names."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, TypeAlias
 
@@ -42,10 +42,16 @@ class Toolkit:
     ) -> None:
         self.name, self.prompt, self.prefix = name, prompt, prefix
         self.filter, self.lifespan = filter, lifespan
-        self.tools = [as_source(item) for item in tools]
+        self.tools = _sources(tools)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+
+def _sources(items: Iterable[ToolSource]) -> list[Tool | ToolSpec | Toolkit]:
+    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+        raise TypeError(f"tools= takes a list, even of one tool; got {type(items).__name__}")
+    return list(map(as_source, items))
 
 
 def as_source(item: object) -> Tool | ToolSpec | Toolkit:
@@ -58,6 +64,8 @@ def as_source(item: object) -> Tool | ToolSpec | Toolkit:
         return Tool(*item)
     if callable(item):
         return as_source(from_function(item))
+    if hasattr(item, "as_tool"):
+        raise TypeError(f"{item!r} is not a tool: pass agent.as_tool(description)")
     raise TypeError(f"{item!r} is not a tool: pass a function, a Tool, a ToolSpec or a Toolkit")
 
 
@@ -80,7 +88,7 @@ class Toolbox:
 
     def add(self, sources: Iterable[ToolSource], within: tuple[Toolkit, ...] = ()) -> None:
         """Add tools, from inside the toolkits `within`."""
-        for source in map(as_source, sources):
+        for source in _sources(sources):
             if isinstance(source, Toolkit):
                 self.prompts += filter(None, [source.prompt])
                 self.add(source.tools, (*within, source))

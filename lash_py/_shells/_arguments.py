@@ -1,0 +1,98 @@
+"""Refusing an argument of the wrong kind where it is given, not in the middle of a run."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from .._values._effects import RunResult
+from .._values._messages import Message
+from .._values._model import Settings
+
+T = TypeVar("T")
+
+
+def _is_store(value: object) -> bool:
+    return hasattr(value, "load") and hasattr(value, "commit") and not isinstance(value, type)
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+
+
+def _is_mapping(value: object) -> bool:
+    return isinstance(value, Mapping)
+
+
+_KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "system": (lambda value: isinstance(value, str), "a str, which an advisor can change"),
+    "settings": (lambda value: isinstance(value, Settings), "Settings(temperature=, ...)"),
+    "store": (_is_store, "a store, such as SqliteStore(path)"),
+    "history": (_is_list, "a list of messages, such as result.history"),
+    "fallbacks": (_is_list, "a list of models"),
+    "observe": (_is_list, "a list, such as [Recorder(path)]"),
+    "metadata": (_is_mapping, "a dict"),
+    "decisions": (_is_mapping, 'a dict by call id, such as {call.id: "approve"}'),
+    "results": (_is_mapping, "a dict by call id"),
+}
+_CALLBACKS = {
+    "approve": ("call", "ctx"),
+    "advise": ("kind", "ctx"),
+    "wrap_tool": ("effect", "proceed", "ctx"),
+    "observe": ("machine", "ctx"),
+}
+
+
+def check_keywords(given: Mapping[str, object], known: Any) -> None:
+    """Refuse a keyword that the `TypedDict` lacks."""
+    for name in given:
+        if name not in known.__optional_keys__:
+            others = ", ".join(known.__annotations__)
+            raise TypeError(f"unexpected keyword argument {name!r}; some that fit are {others}")
+
+
+def check_kinds(**given: object) -> None:
+    """Refuse an option of the wrong kind. `None` stands for one that was left out."""
+    for name, value in given.items():
+        if value is not None and name in _KINDS and not _KINDS[name][0](value):
+            raise TypeError(f"{name}= takes {_KINDS[name][1]}; got {type(value).__name__}")
+
+
+def callback(name: str, function: T) -> T:
+    """Return the function, if it is `None` or can be called as that option's are."""
+    parameters = _CALLBACKS[name]
+    if function is None:
+        return function
+    wanted = f"{name}= takes a function of ({', '.join(parameters)})"
+    if not callable(function):
+        raise TypeError(f"{wanted}; got {type(function).__name__}")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # Some built-in functions have none.
+        return function
+    try:
+        signature.bind(*parameters)
+    except TypeError:
+        raise TypeError(f"{wanted}; got one of ({', '.join(signature.parameters)})") from None
+    return function
+
+
+def check_prompt(prompt: object) -> None:
+    """Refuse a transcript in place of a prompt, which is how most other libraries take one."""
+    items = prompt if isinstance(prompt, list | tuple) else [prompt]
+    if any(isinstance(item, Mapping) and "role" in item for item in items):
+        raise TypeError(
+            "a prompt is one message's content; convert a provider's messages with "
+            "lash_transports.import_messages, and pass them as history="
+        )
+    if items is prompt and any(isinstance(item, Message) for item in items):
+        raise TypeError(
+            "a prompt is one message; pass earlier ones as history=, or all with the prompt None"
+        )
+
+
+def check_resumable(conversation: object) -> None:
+    """Refuse what is neither a conversation's id nor a snapshot."""
+    if conversation is None:
+        raise TypeError("there is nothing to resume: only a paused result has a snapshot")
+    if isinstance(conversation, RunResult):
+        raise TypeError("resume from result.snapshot, or with a store from result.conversation")
