@@ -50,6 +50,15 @@ def test_a_large_request_arrives_whole(mode):
     assert server.requests[0].json["messages"][0]["content"] == request.messages[0].text
 
 
+@every_mode
+def test_a_404_names_the_address_without_its_query(mode):
+    with Server([body("Not here", 404)]) as server:
+        model = HttpModel("openai-chat", "m", base_url=f"{server.url}?sig=hush", api_key="")
+        [error] = ask(model, mode)
+    assert error.message.startswith("Not here") and f"404 under {server.url};" in error.message
+    assert (error.kind, error.status, error.retryable) == ("invalid_request", 404, False)
+
+
 FAULTS = {
     "clean end": (chat(TEXT).cut(2), "cut", True),
     "dropped": (chat(TEXT).drop(2), "cut", True),

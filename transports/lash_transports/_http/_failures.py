@@ -5,6 +5,7 @@ import ssl
 
 import httpcore2
 import httpx2
+from attrs import evolve
 
 from lash_py import ModelError
 
@@ -56,6 +57,12 @@ def redirected(where: str, status: int, location: str) -> ModelError:
     target = re.sub(r"//[^/]*@", "//", re.split(r"[?#]", location)[0])[:200]
     message = f"{where} redirects to {target!r}; redirects are not followed, so change base_url"
     return ModelError(message, kind="invalid_request", status=status)
+
+
+def not_found(where: str, error: ModelError) -> ModelError:
+    """Return a 404's error with the address, since a wrong path gets a body that says nothing."""
+    advice = "check the model's name and base_url"
+    return evolve(error, message=f"{error.message} (HTTP 404 under {where}; {advice})")
 
 
 def _chain(error: BaseException) -> list[BaseException]:

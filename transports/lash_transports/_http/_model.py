@@ -19,7 +19,7 @@ from lash_py import Delta, ModelError, ModelInfo, ModelReply, ModelRequest
 from .._codecs import Codec, Decoder, Limits, Quirks, codec
 from .._providers import PROVIDERS, Provider
 from ._endpoint import Endpoint, Key, check_key, provider_for, secret_values
-from ._failures import KeyFailed, failure, redirected
+from ._failures import KeyFailed, failure, not_found, redirected
 from ._lines import Client, Proxy, Route
 from ._pool import AsyncExchange, Exchange, Head, Pool
 
@@ -243,6 +243,8 @@ class _Call:
             if refused or error is None:
                 error = outcome
         assert error is not None
+        if self._status == 404:
+            error = not_found(str(self._model._endpoint), error)
         secrets = [self.key]
         for client in self._model._pool.route.clients:
             secrets += secret_values(client.headers)
