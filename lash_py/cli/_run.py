@@ -15,12 +15,14 @@ from .. import (
     AsyncRun,
     CallUpdated,
     Conflict,
+    Message,
     Part,
     ProtocolError,
     Resume,
     RunContext,
     RunResult,
     ToolCall,
+    ToolResult,
 )
 from .._shells._async import task_group
 from .._shells._hooks import Verdict
@@ -54,6 +56,10 @@ def go_on(
     with _opened(terminal, resuming=True, **options) as chat:
         assert chat.kept
         messages, _, state = chat.kept
+        for call_id, status in _settled(messages).items():
+            if call_id in decisions:
+                note = f"The call {exact(call_id)} has already ended ({status}), and that stands."
+                terminal.err.line((note, "yellow"))
         cut_short = state not in ("paused", "running", "answered", "value", "handoff")
         if cut_short and not decisions and messages and messages[-1].role != "assistant":
             return chat.once(None)
@@ -62,6 +68,12 @@ def go_on(
         for message in [m for m in messages if m.role != "tool" and m.text][-2:]:
             terminal.err.line((f"{message.role}: {brief(message.text, 300)}", "dim"))
         return chat.converse([])
+
+
+def _settled(messages: Sequence[Message]) -> dict[str, str]:
+    """Return the status of each call that has a result, by its id."""
+    results = [p for message in messages for p in message.parts if isinstance(p, ToolResult)]
+    return {result.call_id: result.status for result in results}
 
 
 @contextmanager

@@ -115,6 +115,14 @@ def test_reject_and_yes(lash):
     assert "answered" in lash("list").out and Path("data/lash/conversations.sqlite").exists()
 
 
+def test_a_decision_that_comes_too_late_is_pointed_out(lash):
+    with Server([PAY, "Paid."]) as server:
+        lash(*on(server, "Pay", "-c", "a"))
+        assert "already" not in lash("resume", "a", "--approve", "c2").err
+        late = lash("resume", "a", "--reject", "c2")
+    assert late.out == "Paid.\n" and "c2 has already ended (success)" in late.err
+
+
 def test_a_key_in_the_address_is_not_kept(lash):
     with Server([status(400), "Hi."]) as server:
         url = f"{server.url}?key=sk-secret-1"
