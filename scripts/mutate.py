@@ -19,6 +19,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import warnings
@@ -178,20 +179,25 @@ class Runner:
             modules = {test.partition(":")[0] for each in reach.values() for test in each}
             tests = [t for t in self.seconds if t.partition(":")[0] in modules or not modules]
         near, far = self.kills[mutant.path, mutant.function], self.kills[mutant.path]
-        return sorted(
-            tests, key=lambda t: (t != last_killer, -near[t], not far[t], self.seconds[t], t)
-        )
+
+        def order(test):
+            module = "" if mutant.function else test.partition(":")[0]  # Import few of them.
+            return test != last_killer, -near[test], not far[test], module, self.seconds[test]
+
+        return sorted(tests, key=order)
 
     def child(self, mutant, tests, progress):
         """Exit with 0 if the mutant survives. `progress` holds the number of tests begun."""
         try:
             warnings.simplefilter("ignore")
+            threading.excepthook = lambda failure: None
             gc.disable()
             resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
             install(mutant, self.functions)
             for progress[0], test in enumerate(tests, 1):
                 imports = 0 if mutant.function else 5
                 signal.setitimer(signal.ITIMER_PROF, 1 + imports + 5 * self.seconds[test])
+                signal.alarm(60)  # Only for a deadlock, which takes no CPU time.
                 run(test)
             os._exit(0)
         except BaseException:
@@ -202,7 +208,7 @@ class Runner:
 
     def judge(self, mutants, known, jobs):
         """Yield each mutant's key with the test that kills it, or `None`."""
-        todo, children = list(mutants.items())[::-1], {}
+        todo, children = sorted(mutants.items(), key=lambda m: not m[1].function)[::-1], {}
         while todo or children:
             if todo and len(children) < jobs:
                 key, mutant = todo.pop()
@@ -261,6 +267,7 @@ if __name__ == "__main__":
     parser.add_argument("--survivors", action="store_true", help="skip mutants killed last time")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that results are saved.
     with tempfile.TemporaryDirectory() as copy:
         for name in "lash_py", "drivers", "transports", "tests":
             shutil.copytree(ROOT / name, Path(copy, name))

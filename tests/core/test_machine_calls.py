@@ -9,16 +9,20 @@ from lash_py import (
     AskApproval,
     Attachment,
     CallModel,
+    CallUpdated,
     Cancel,
     Done,
     Message,
     Recover,
+    RunEnded,
+    RunStarted,
     RunTool,
     Start,
     Steer,
     Text,
     ToolResult,
     ToolSpec,
+    TurnStarted,
     Usage,
     UsageUpdated,
 )
@@ -27,17 +31,18 @@ from tests.support.bench import TOOLS, Bench, batch, call
 
 def test_one_turn_from_start_to_done():
     run = Bench()
-    assert run.kinds == ["RunStarted", "TurnStarted", "CallModel"]
+    assert run.out == [RunStarted("r"), TurnStarted(1), run.open(CallModel)]
     run.reply(sum_call := call("a", arguments='{"n": 2}'))
     assert run.effects == [RunTool("r/tool/1", sum_call, {"n": 2}, key="r/a", timeout=3)]
     assert list(run.machine.pending) == run.effects
     assert run.give("a", 5, 1.5).kinds == ["CallUpdated", "TurnEnded", "TurnStarted", "CallModel"]
     assert (run.out[1].turn, run.out[2].turn) == (1, 2)
     assert run.reply("Five.").kinds == ["TextDelta", "TurnEnded", "RunEnded", "Done"]
-    assert run.out[-1] == Done(run.result)
+    assert run.out[-2:] == [RunEnded(run.result), Done(run.result)]
     assert run.stages("a") == ["announced", "started", "finished"]
     (record,) = run.result.calls
     assert (record.call, record.output.value, record.duration) == (sum_call, 5, 1.5)
+    assert run.of(CallUpdated)[-1] == CallUpdated(sum_call, "finished", record)
     assert (run.machine.pending, run.result.history) == ((), run.history)
     assert (run.machine.run_id, run.machine.config) == ("r", run.config)
 
@@ -97,6 +102,7 @@ def test_approvals_come_in_any_order_while_other_calls_go_on():
         AskApproval,
         AskApproval,
     ]
+    assert run.effects[:2] == [run.open(AskApproval, "a"), run.open(AskApproval, "c")]
     assert run.decide("c").running == ["b", "c"]
     run.decide("a", "reject", "Too dear.").decide("d", "reject").give("c").give("b")
     assert [status for _, status in run.statuses] == ["denied", "success", "success", "denied"]
@@ -171,6 +177,7 @@ def test_hostile_outputs_are_made_sendable():
 def test_the_call_budget_refuses_the_surplus_and_ends_the_run():
     run = Bench(call_budget=2).reply(call("a")).give("a").reply(call("b"), call("c")).give("b")
     assert run.statuses == [("a", "success"), ("b", "success"), ("c", "not_run")]
+    assert "budget" in run.results["c"].text
     assert (run.result.outcome, run.result.error.message) == ("budget", "call_budget=2 is spent")
     assert Bench(call_budget=1).reply(call("a")).give("a").reply("Ok.").result.outcome == "answered"
     assert Bench(call_budget=0).reply(call("a")).statuses == [("a", "not_run")]
@@ -198,6 +205,8 @@ def test_cancel_keeps_results_and_steering_and_closes_the_rest():
         "d": "not_run",
     }
     assert "effects are unknown" in run.results["b"].text
+    assert "before this call started" in run.results["d"].text
+    assert run.kinds[-3:] == ["TurnEnded", "RunEnded", "Done"]
     assert run.said[-2:] == [("user", "From a."), ("user", "Stop.")]
     assert (run.result.outcome, run.result.text, run.result.failed) == ("cancelled", "", False)
     assert run.feed(Cancel()).out == run.feed(Cancel(True)).out == run.feed(Recover()).out == []
@@ -262,3 +271,21 @@ def test_a_history_may_hold_several_results_in_a_message_and_none_of_our_records
     run = Bench(history=history, prompt=None)
     assert run.request.messages == history
     assert (run.reply().result.outcome, run.result.calls) == ("answered", ())
+
+
+@pytest.mark.parametrize("parent", ["b", "functions.batch:1"])
+def test_an_id_that_looks_like_a_childs_keeps_a_later_call_from_being_its_parent(parent):
+    assert Bench().reply(batch(parent, "add")).running == [f"{parent}:00"]
+    child = call(f"{parent}:00")
+    assert Bench().reply(child, batch(parent, "add")).running == [child.id, "call_1_0:00"]
+    assert Bench().reply(batch(parent, "add"), child).running == [child.id, "call_1_0"]
+
+
+def test_recovery_looks_past_a_call_that_is_still_alive():
+    run = Bench().reply(call("a"), call("g", "get"))
+    alive, lost = run.machine.pending
+    assert run.feed(Recover(alive=[alive.id])).out == [lost]
+
+
+def test_a_cancel_while_asking_ends_the_turn():
+    assert Bench().feed(Cancel()).kinds == ["Abort", "TurnEnded", "RunEnded", "Done"]

@@ -11,6 +11,7 @@ from lash_py import (
     Advised,
     AppendEvents,
     CallModel,
+    CallUpdated,
     Cancel,
     Checkpoint,
     Config,
@@ -144,10 +145,16 @@ def test_an_input_that_makes_no_sense_raises_and_changes_nothing(input):
     assert machine.snapshot() == before
 
 
-def test_a_result_is_no_decision_and_a_finished_run_takes_no_steering():
+def test_a_protocol_error_names_the_mistake():
     run = Bench().reply(call("a", "pay"))
     with pytest.raises(ProtocolError, match="'r/approval/1' is not the id of a tool effect"):
         run.machine.handle(ToolReturned("r/approval/1", ToolOutput(1)))
+    with pytest.raises(ProtocolError, match="a str is not an input"):
+        run.machine.handle("Hello")
+    with pytest.raises(ProtocolError, match="a str is not a delta"):
+        Bench().stream("Hello")
+    with pytest.raises(ProtocolError, match="a machine runs once"):
+        run.machine.handle(Start("Again."))
     with pytest.raises(ProtocolError, match="the run is done"):
         run.feed(Cancel()).machine.handle(Steer("More."))
 
@@ -165,7 +172,7 @@ def test_a_result_is_no_decision_and_a_finished_run_takes_no_steering():
         (lambda ctx: [StartModel("hi")], "other than a ModelRequest"),
         (lambda ctx: [StartModel(ModelRequest(tools=["add"]))], "not a ToolSpec"),
         (lambda ctx: [Checkpoint("after_work", "finish")], "on_empty is a Finish"),
-        (lambda ctx: [answers("a"), ANSWER], "only results of open calls"),
+        (lambda ctx: [answers("a"), ANSWER], "message 1: a tool message may hold only results of"),
         (lambda ctx: [AppendEvents([Message("tool", "hi")]), ANSWER], "only results"),
         (lambda ctx: [appended(ModelReply([call("a")])), StartModel(ModelRequest())], "pairing"),
         (lambda ctx: [StartModel(ModelRequest(messages=answers("a").messages))], "pairing"),
@@ -191,8 +198,8 @@ def test_a_driver_that_prepares_badly_ends_the_run(hook, why):
         (lambda c, r: [appended(r), Finish("value")], "left the call 'a' without"),
         (lambda c, r: [appended(r), Finish("handoff")], "left the call 'a' without"),
         (lambda c, r: [appended(r), Checkpoint("after_work")], "left the call 'a' without"),
-        (lambda c, r: [appended(r), appended(r), ANSWER], "'a' is taken"),
-        (lambda c, r: [appended(r), answers("p"), ANSWER], "'p' is still running"),
+        (lambda c, r: [appended(r), appended(r), ANSWER], "message 2: id 'a' is taken"),
+        (lambda c, r: [appended(r), answers("p"), ANSWER], "message 2: call 'p' is still"),
         (lambda c, r: [StartTools(r.calls)], "'a' is no open call"),
         (lambda c, r: [StartTools([])], "started eagerly"),
         (lambda c, r: [appended(r), StartTools([call("z:00")])], "'z:00' is no open call"),
@@ -245,6 +252,9 @@ def test_a_driver_may_answer_calls_itself_and_leave_an_eager_one_unmentioned():
         ("b:00", 3),
     ]
     assert run.stages("a") == ["announced", "finished"]
+    assert CallUpdated(call("a"), "finished", run.result.calls[0]) in run.log
+    assert run.result.outcome == "answered"
+    assert run.result.calls[2].children == (run.result.calls[3],)
 
 
 def test_a_driver_that_always_asks_again_is_stopped_at_the_turn_limit():
@@ -306,8 +316,9 @@ def test_a_drivers_own_calls_get_unique_ids_and_its_own_text_is_not_shown_twice(
     assert run.history[1].metadata == {"k": 1}
 
 
-def test_a_fallback_is_asked_even_where_the_driver_names_the_model():
+def test_a_driver_may_name_the_model_until_a_fallback_takes_over():
     driver = Driver(prepare=lambda ctx: [StartModel(evolve(ctx.request(), model="a"))])
+    assert Bench(driver, models=["b", "a"]).request.model == "a"
     assert Bench(driver, models=["a", "b"]).fail(ModelError("no")).request.model == "b"
 
 
@@ -320,7 +331,7 @@ def test_a_driver_can_filter_what_is_shown():
     assert run.of(TextDelta) == list(map(TextDelta, "abc"))
     run = Bench(Driver(prepare=lambda ctx: [StartModel(ctx.request(), show=broken)]))
     assert run.stream(TextDelta("a")).out[0] == Abort("r/model/1")
-    assert "show raised KeyError" in run.result.error.message
+    assert "show raised KeyError: 'oops'" in run.result.error.message
     assert not run.of(Withdrawn)
 
 
@@ -328,12 +339,12 @@ def test_a_driver_can_filter_what_is_shown():
     ("options", "error", "why"),
     [
         ({"driver": StandardDriver}, TypeError, "is not a driver"),
-        ({"driver": "standard"}, TypeError, "is not a driver"),
+        ({"driver": "standard"}, TypeError, "with prepare, on_reply, on_results"),
         ({"tools": [ToolSpec("a"), ToolSpec("a")]}, ValueError, "two tools are named 'a'"),
         ({"tools": [ToolSpec("a", "", {"type": "nope"})]}, ValueError, "tool 'a'"),
         ({"tools": [len]}, TypeError, "expected a ToolSpec"),
         ({"models": ["a", "a"]}, ValueError, "its own name"),
-        ({"consult": ["never"]}, ValueError, "cannot consult on"),
+        ({"consult": ["never"]}, ValueError, "cannot consult on.*never.*use.*before_turn"),
         ({"settings": {}}, TypeError, "settings"),
         *(
             ({name: value}, ValueError, name)
@@ -357,6 +368,8 @@ def test_a_bad_config_is_refused(options, error, why):
 def test_a_bad_starting_history_is_refused_by_index():
     with pytest.raises(HistoryError, match="message 1: call 'a' to 'add' has no result"):
         Machine(Config(STANDARD), [Message("user", "Go."), Message("assistant", [call("a")])])
+    with pytest.raises(HistoryError, match=r"message 0: .* not a range of earlier messages"):
+        Machine(Config(STANDARD), [Message("user", "Summary.", covers=(0, 0))])
     with pytest.raises(HistoryError, match="message 0: a dict is not a Message"):
         Machine(Config(STANDARD), [{"role": "user", "content": "Go."}])
 

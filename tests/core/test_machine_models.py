@@ -80,6 +80,12 @@ def test_backoff_doubles_to_a_ceiling_with_jitter_from_the_run_id():
     assert waits("a") == waits("a") != waits("b")
 
 
+def test_jitter_spreads_first_retries_over_a_quarter_of_the_backoff():
+    runs = [Bench(backoff=1, start=False).feed(Start("Go.", run_id=str(n))) for n in range(24)]
+    waits = [run.fail().open(Wait).seconds for run in runs]
+    assert 0.75 < min(waits) < 0.8 < 0.95 < max(waits) <= 1
+
+
 def test_retry_after_is_obeyed_up_to_ten_minutes():
     for seconds in (0, 7, 600):
         assert Bench().fail(ModelError("", True, retry_after=seconds)).open(Wait).seconds == seconds

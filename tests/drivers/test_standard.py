@@ -198,6 +198,7 @@ def test_a_last_turn_declares_the_tools_but_allows_none():
     assert run.reply("Six.").result.outcome == "answered"
     run = at_the_limit().stream(call("b", "peek")).reply(call("b", "peek"))
     assert (run.result.outcome, run.results["b"].status) == ("max_turns", "not_run")
+    assert "turn limit" in run.results["b"].text
 
 
 def test_settings_go_out_unchanged_but_for_a_choice_on_the_first_turn():
