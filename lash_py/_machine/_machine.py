@@ -122,6 +122,8 @@ class Machine:
         self._bind(config, Run(len(ledger)), IDLE, ledger)
 
     def _bind(self, config: Config, run: Run, phase: Phase, ledger: Ledger) -> None:
+        if not isinstance(config, Config):
+            raise TypeError(f"expected a Config, as in Machine(Config(driver)); got {config!r}")
         run.config = config
         self._run, self._phase, self._ledger = run, phase, ledger
         self._requests = Requests(run, ledger)
@@ -597,8 +599,9 @@ class Machine:
 
     def paused(self) -> RunResult:
         """Return the result with which a shell sets the run aside. The machine is unchanged."""
+        run, jobs = self._run, self._jobs
         return self._ledger.report(
-            self._run, "paused", self._jobs, pending=self.pending, snapshot=self.snapshot()
+            run, "paused", jobs, pending=jobs.pending(run), snapshot=self.snapshot()
         )
 
     def snapshot(self, history: bool = True) -> dict[str, Any]:

@@ -41,7 +41,8 @@ class ToolSpec:
     def __attrs_post_init__(self) -> None:
         if not self.name:
             raise ValueError("a tool needs a name")
-        if self.timeout is not None and not 0 < self.timeout < math.inf:
+        timeout = 1 if self.timeout is None else self.timeout
+        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise ValueError(f"tool {self.name!r}: timeout must be seconds above 0, or None")
 
     @cached_property
@@ -51,7 +52,10 @@ class ToolSpec:
 
 def as_specs(tools: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
     """Return `tools` as a tuple, refusing two with one name."""
-    specs = tuple_of(ToolSpec, tools)
+    try:
+        specs = tuple_of(ToolSpec, tools)
+    except TypeError as error:
+        raise TypeError(f"{error}; for a tool, pass its .spec") from None
     names: set[str] = set()
     for spec in specs:
         if spec.name in names:

@@ -84,7 +84,7 @@ def _calls(calls: Iterable[CallRecord]) -> tuple[CallRecord, ...]:
     return tuple(calls)
 
 
-def _pending(effects: Iterable[OpenEffect]) -> tuple[OpenEffect, ...]:
+def _pending(effects: Iterable[AskApproval | RunTool]) -> tuple[AskApproval | RunTool, ...]:
     return tuple(effects)
 
 
@@ -97,7 +97,7 @@ class RunResult(Generic[T]):
         history: The whole conversation; the next run can start from it unless this one paused.
         calls: This run's calls in order, each followed by its children.
         metadata: From `Start`, then each tool's, merged in call order.
-        pending: What a paused run waits for.
+        pending: The calls that a paused run waits for.
         snapshot: What resumes a paused run.
         conversation: The id under which a store keeps the run.
     """
@@ -110,7 +110,7 @@ class RunResult(Generic[T]):
     calls: tuple[CallRecord, ...] = field(default=(), kw_only=True, converter=_calls, repr=False)
     usage: Usage = field(default=NO_USAGE, kw_only=True)
     metadata: dict[str, Any] = field(factory=dict, kw_only=True)
-    pending: tuple[OpenEffect, ...] = field(default=(), kw_only=True, converter=_pending)
+    pending: tuple[AskApproval | RunTool, ...] = field(default=(), kw_only=True, converter=_pending)
     snapshot: dict[str, Any] | None = field(default=None, kw_only=True, repr=False)
     conversation: str | None = field(default=None, kw_only=True)
 

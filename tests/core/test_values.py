@@ -10,10 +10,12 @@ from pathlib import PurePosixPath
 import pytest
 from pydantic import BaseModel
 
+from lash_drivers import StandardDriver
 from lash_py import (
     Advised,
     Attachment,
     Cancel,
+    Config,
     Consult,
     Decided,
     Finish,
@@ -21,6 +23,7 @@ from lash_py import (
     History,
     HistoryError,
     Json,
+    Machine,
     Message,
     ModelError,
     ModelReply,
@@ -225,6 +228,7 @@ def test_an_output_is_a_copy_and_arguments_may_be_a_mapping():
         lambda: ToolSpec(""),
         lambda: ToolSpec("f", timeout=0),
         lambda: Finish("paused"),
+        lambda: ToolSpec("f", timeout="5"),
         lambda: Text("x", phase="last"),
         lambda: Settings(temperature=float("nan")),
         lambda: Settings(response_format={"type": "json_object"}),
@@ -235,3 +239,10 @@ def test_an_output_is_a_copy_and_arguments_may_be_a_mapping():
 def test_a_value_that_makes_no_sense_is_refused(make):
     with pytest.raises((ValueError, TypeError)):
         make()
+
+
+def test_a_driver_or_tool_in_the_wrong_place_says_what_goes_there():
+    with pytest.raises(TypeError, match=r"Machine\(Config\(driver\)\)"):
+        Machine(StandardDriver())
+    with pytest.raises(TypeError, match=r"got function; for a tool, pass its \.spec"):
+        Config(StandardDriver(), [lambda: None])
