@@ -227,6 +227,10 @@ class Runner:
             yield key, killer
 
 
+def saved():
+    return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+
+
 def main(options):
     paths = [str(path) for glob in SOURCES for path in sorted(Path().glob(glob))]
     paths = [path for path in paths if any(word in path for word in options.files or [""])]
@@ -235,7 +239,7 @@ def main(options):
         seen[key := f"{mutant.path} {mutant.function} {mutant.change()}"] += 1
         mutants[f"{key} #{seen[key]}"] = mutant
     runner = Runner(paths)
-    known = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    known = saved()
     for name in "lash_py", "lash_drivers":
         assert Path(sys.modules[name].__file__).is_relative_to(Path.cwd()), "not the copy"
     # Each way of installing a mutant must let one survive that changes nothing.
@@ -252,7 +256,7 @@ def main(options):
             if not killer:
                 print(f"{todo[key].path}:{todo[key].lines[-1]}: {todo[key].change()}", flush=True)
     finally:
-        RESULTS.write_text(json.dumps(known, indent=0))
+        RESULTS.write_text(json.dumps(saved() | {k: known.get(k) for k in todo}, indent=0))
     for name in [*paths, ""]:
         killed = [bool(known[key]) for key in mutants if key.startswith(name)]
         score = 100 * sum(killed) / len(killed) if killed else 100

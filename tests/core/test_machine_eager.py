@@ -3,6 +3,7 @@
 import pytest
 from attrs import evolve
 
+from lash_drivers import StandardDriver
 from lash_py import (
     Abort,
     ArgumentsDelta,
@@ -34,6 +35,10 @@ def test_an_eager_call_starts_from_the_stream_once_and_is_joined():
     run.give("b").give("p").give("a")
     assert list(run.results) == ["a", "p", "b"]
     assert run.stages("p") == ["announced", "started", "finished"]
+
+
+def test_calls_start_eagerly_without_batch_too():
+    assert Bench(StandardDriver(batch=False)).stream(PEEK).running == ["p"]
 
 
 def test_an_eager_result_may_arrive_before_the_reply():

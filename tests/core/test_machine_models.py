@@ -245,6 +245,16 @@ def test_a_summary_stands_in_for_what_it_covers_in_this_run_and_later_ones():
     assert texts(advised(history, ("U", (0, 6))).request.messages) == ["U", "e", "Go."]
 
 
+def test_a_mark_inside_an_earlier_summary_does_not_repeat_that_summary():
+    run = advised(talk("a", "b", "c", "d"), ("S", (0, 2)), ("T", (1, 1)))
+    assert texts(run.request.messages) == ["S", "T", "d", "Go."]
+
+
+def test_a_request_with_no_messages_can_be_restored():
+    run = Bench(prompt=None)
+    assert run.restored().pending == run.machine.pending
+
+
 def signed_turn(run, call_id):
     parts = THOUGHT, Json(1), Text("t", replay=SIGNED), ToolCall(call_id, "add", replay=SIGNED)
     return run.reply(*parts).give(call_id)
@@ -281,6 +291,7 @@ def test_reasoning_from_before_a_change_of_system_or_tools_is_not_replayed(overr
 def test_reasoning_from_elsewhere_is_left_for_the_codec_to_judge():
     history = [Message("user", "a"), Message("assistant", [THOUGHT, "b"])]
     assert replayed(Bench(history=history).request) == [1]
+    assert replayed(Bench(history=history[1:]).request) == [1]
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,11 @@ def test_children_run_together_through_the_gate_and_fold_in_index_order():
     )
     assert run.running == ["b:00", "c"]
     assert run.open(RunTool, "b:00").arguments == {"n": 1}
-    run.decide("b:01").give("b:01", "paid", 0.25).give("c").give("b:00", {"sum": 1}, 0.0016)
+    run.decide("b:01").give("b:01", "paid", 2.5).give("c").give("b:00", {"sum": 1}, 0.0016)
     fields = "index", "tool", "success", "status", "duration_ms"
     assert [tuple(map(row.pop, fields)) for row in map(dict, rows(run))] == [
         (0, "add", True, "success", 2),
-        (1, "pay", True, "success", 250),
+        (1, "pay", True, "success", 2500),
         (2, "add", False, "failure", 0),
     ]
     assert [{k: v for k, v in row.items() if k not in fields} for row in rows(run)] == [
@@ -87,6 +87,11 @@ def test_attachments_and_controls_survive_the_fold():
     assert run.result.calls[0].output.value[1:] == [image, named]
 
 
+def test_a_childs_arguments_are_written_as_the_model_wrote_them():
+    run = Bench().reply(batch("b", {"tool": "add", "parameters": {"x": "é"}}))
+    assert run.open(RunTool).call.arguments == '{"x": "é"}'
+
+
 def test_cancel_still_folds():
     run = Bench().reply(batch("b", "add", "add", "pay")).give("b:01", duration=1e308)
     run.feed(Cancel())
@@ -113,9 +118,11 @@ def test_a_child_keeps_its_result_when_the_tools_change_under_a_snapshot():
 
 
 def test_the_declared_schema_describes_what_is_accepted():
-    schema = Schema(Bench().request.tools[-1].parameters)
+    schema = Schema(schema_of_batch := Bench().request.tools[-1].parameters)
     assert schema.problem({"tool_calls": [{"tool": "a", "parameters": {}}, {"tool": "b"}]}) is None
     for entries in (1, [1], [{}], [{"tool": 1}], [{"tool": "a", "parameters": 1}]):
         assert schema.problem({"tool_calls": entries})
+    entry = schema_of_batch["properties"]["tool_calls"]["items"]
+    assert all(each["description"] for each in entry["properties"].values())
     assert schema.problem({})
     assert schema.problem([])

@@ -16,6 +16,7 @@ from lash_py import (
     Reasoning,
     Replay,
     Settings,
+    Steer,
     Text,
     ToolCall,
     ToolOutput,
@@ -23,6 +24,7 @@ from lash_py import (
     ToolSpec,
 )
 from tests.drivers.driving import ADD, drive
+from tests.support.bench import Bench
 
 FENCED = FencedDriver()
 ARGS = '{"a": 2, "b": 3}'
@@ -79,6 +81,11 @@ READINGS = [
     (f"A\n{CALL}\n```\nCALL add\n{ARGS}\n``", ["A\n", ADDS]),
     ("A\n```\nCALL ad", ["A\n"]),
     ("A\n```\nCALL", ["A\n"]),
+    ('A\n```\nCALL "x"', ["A\n"]),
+    (f'{CALL}\n```\nCALL ""\n```', [ADDS, ("", "{}")]),
+    (f"{CALL}\n```CALL now\n```", [ADDS, ("now", "{}")]),
+    ('```\nCALL x\n"\\n```, said"\n```\nAfter', [("x", '"\\n```, said"'), "After"]),
+    (f"```CALL add\n{ARGS}\n```", [ADDS]),
     ('A\n```\nCALL x\n{"a": "\\', ["A\n"]),
 ]
 TEXTS = [
@@ -96,6 +103,9 @@ TEXTS = [
     "Write ```CALL add``` to add.",
     "> ```\n> CALL add\n> ```",
     "Ends in ```",
+    "~```CALL add\n{}",
+    "```py\nx ```\n```json\nCALL add\n```",
+    "```py\n``` x\n```json\nCALL add\n```",
     "```py\nunclosed\n``",
     "`" * 900 + "\n" + "~" * 900,
     "```" + "x" * 900 + "\nCALL add\n",
@@ -109,6 +119,11 @@ def test_reading(text, parts):
     prose = "".join(part for part in parts if isinstance(part, str))
     assert shown(text) == shown([text])
     assert prose.startswith(shown(text).rstrip())
+
+
+def test_arguments_and_blank_space_may_span_passages():
+    assert read(CALL[:20], CALL[20:]) == [ADDS]
+    assert read(" ", "\n", "x") == [" \nx"]
 
 
 def test_text_is_shown_as_soon_as_it_cannot_be_a_call():
@@ -264,3 +279,12 @@ def test_a_history_moves_between_the_drivers():
     (request,) = drive(FENCED, "Yes.", history=standard.result.history).requests
     assert request.messages[1:3] == request.messages[5:7]
     assert [m.role for m in request.messages] == ["user", "assistant"] * 4 + ["user"]
+
+
+def test_what_tools_append_is_marked_as_theirs_but_the_same_words_from_the_user_are_not():
+    one, two = (Message("user", [Attachment("image/png", data)]) for data in (b"1", b"2"))
+    run = Bench(FENCED).reply(f"{CALL}\n{CALL}").feed(Steer(one))
+    run.give("call_1_0", messages=[one]).give("call_1_1", messages=[two])
+    sent = run.request.messages[3:]
+    assert [message.parts for message in sent] == [one.parts, two.parts, one.parts]
+    assert [message.metadata for message in sent] == [{"from_tools": True}] * 2 + [{}]

@@ -64,6 +64,7 @@ def test_optional_keys_take_null_for_openai_and_stay_optional_for_anthropic():
         ),
         ({"oneOf": [INT, TEXT]}, {"anyOf": [INT, TEXT]}, None),
         (closed(), closed(), None),
+        ({"type": "object", "additionalProperties": False}, closed(), None),
         (
             obj(a=INT) | {"type": ["object", "null"]},
             closed(a=INT) | {"type": ["object", "null"]},
@@ -92,7 +93,12 @@ def test_keywords(given, openai, anthropic):
         obj(a=INT) | {"additionalProperties": INT},
         obj(["b"], a=INT),
         obj(a=INT) | {"anyOf": [obj(a=INT)]},
-        INT | {"not": {"const": 1}},
+        array(INT) | {"anyOf": [array(INT)]},
+        *(INT | {key: INT} for key in ("not", "if", "contains", "propertyNames")),
+        *(INT | {key: {}} for key in ("patternProperties", "dependentSchemas")),
+        *(INT | {key: {"a": ["b"]}} for key in ("dependencies", "dependentRequired")),
+        *(INT | {key: "#"} for key in ("$dynamicRef", "$recursiveRef")),
+        INT | {"allOf": [INT]},
         INT | {"$id": "urn:x"},
         array(INT) | {"prefixItems": [TEXT]},
         {"const": [1]},
@@ -109,6 +115,18 @@ def test_a_schema_with_no_strict_form_goes_to_the_response_tool_as_it_is(unfit):
     asked = request(schema, OPENAI)
     assert asked.settings.response_format is None
     assert asked.tools[0].parameters == schema
+
+
+@pytest.mark.parametrize("dialect", [OPENAI, ANTHROPIC])
+def test_rules_that_a_provider_cannot_enforce_are_described(dialect):
+    bounds = "minimum maximum exclusiveMinimum exclusiveMaximum minItems maxItems"
+    others = "multipleOf minLength maxLength default minProperties maxProperties"
+    bounds, others = (dict.fromkeys(names.split(), 1) for names in (bounds, others))
+    others |= {"pattern": "a", "format": "date", "uniqueItems": True, "contentEncoding": "base64"}
+    sent = strict(obj(x=INT | bounds | others), dialect)["properties"]["x"]
+    described = json.loads(sent.pop("description"))
+    kept = (INT | bounds, others) if dialect == OPENAI else (INT, bounds | others)
+    assert (sent, described) == kept
 
 
 def many(count, schema):
@@ -176,7 +194,13 @@ def test_only_the_nulls_that_stand_for_missing_keys_are_removed():
         "d": {"enum": [1, None]},
         "e": {"const": None},
     }
-    others = {"f": INT, "g": ref("#/$defs/I"), "h": {"anyOf": [INT, TEXT]}, "i": {"const": 1}}
+    others = {
+        "l": {"oneOf": [INT, TEXT]},
+        "f": INT,
+        "g": ref("#/$defs/I"),
+        "h": {"anyOf": [INT, TEXT]},
+        "i": {"const": 1},
+    }
     schema = obj([], **nullable, **others, j={"enum": [1]}, k=INT)
     schema["$defs"] = {"N": NULL, "I": INT}
     given = dict.fromkeys(schema["properties"]) | {"k": 0, "extra": [{"x": None}]}
@@ -220,3 +244,35 @@ def test_an_object_that_is_also_a_union_is_wrapped():
     schema = {"type": "object", "anyOf": [obj(a=INT)]}
     assert request(schema, "none").tools[0].parameters == closed(value=schema)
     assert answered(schema, {"a": 1, "value": 2}).value == {"a": 1, "value": 2}
+
+
+@pytest.mark.parametrize(
+    "rule", [{"oneOf": [{}]}, {"allOf": [{}]}, {"not": INT}, {"enum": [{}]}, ref("urn:other")]
+)
+def test_any_other_combined_object_is_wrapped_too(rule):
+    schema = {"type": "object"} | rule
+    assert request(schema, "none").tools[0].parameters == closed(value=schema)
+
+
+def test_wrapping_repoints_references_but_not_data_or_a_schema_with_its_own_id():
+    def rules(target):
+        own = {"$id": "urn:own", "items": ref("#")}
+        data = {"const": ref("#"), "enum": [ref("#")], "examples": [ref("#")]}
+        maps = {key: {"enum": ref(target)} for key in ("patternProperties", "dependentSchemas")}
+        return {"items": own, "anyOf": [own | {"$id": "urn:other"}], **data, **maps}
+
+    def hoisted(target):
+        return {"$id": "urn:root", "definitions": {"enum": ref(target)}}
+
+    sent = request(rules("#") | hoisted("#"), "none").tools[0].parameters
+    assert sent == closed(value=rules("#/properties/value")) | hoisted("#/properties/value")
+
+
+def test_the_names_of_definitions_are_ascii():
+    schema = obj(a=ref("#/$defs/é")) | {"$defs": {"é": INT}}
+    assert strict(schema) == closed(a=ref("#/$defs/_")) | {"$defs": {"_": INT}}
+
+
+def test_nulls_stay_in_what_the_strict_copy_does_not_describe():
+    schema, extra = obj([], a=INT), {"b": {"a": None}, "c": [{"a": None}]}
+    assert answered(schema, {"a": None} | extra).value == extra

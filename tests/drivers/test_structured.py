@@ -8,6 +8,7 @@ from attrs import evolve
 from lash_drivers import FencedDriver, StandardDriver, StructuredDriver
 from lash_py import (
     Agent,
+    AppendEvents,
     Checkpoint,
     Config,
     Finish,
@@ -104,6 +105,7 @@ def test_the_response_tool_comes_with_batch_only_beside_others():
     alone = first_request(PLAIN, tools=())
     assert [(t.name, t.parameters) for t in alone.tools] == [("final_answer", SCHEMA)]
     assert "batch" not in alone.system
+    assert "final answer" in alone.tools[0].description
     assert [t.name for t in first_request(PLAIN).tools] == ["add", "final_answer", "batch"]
 
 
@@ -156,9 +158,10 @@ def test_tools_work_before_and_beside_the_answer():
     assert run.result.calls[2].output.value == "The answer was accepted."
 
 
-def test_an_answer_inside_a_batch():
+@pytest.mark.parametrize("batch_id", ["b", "functions.batch:0"])
+def test_an_answer_inside_a_batch(batch_id):
     calls = [{"tool": "add"}, {"tool": "final_answer", "parameters": OSLO}]
-    run = drive(StructuredDriver(City), ToolCall("b", "batch", {"tool_calls": calls}))
+    run = drive(StructuredDriver(City), ToolCall(batch_id, "batch", {"tool_calls": calls}))
     assert (run.ran, run.result.value) == ([("add", {})], OSLO)
     assert [row["success"] for row in run.result.calls[0].output.value["results"]] == [True, True]
 
@@ -260,6 +263,10 @@ def test_an_inner_driver_that_finishes_directly_and_appends_results_as_given():
 )
 def test_json_is_found_in_text(text):
     assert drive(StructuredDriver(City), text).result.value == OSLO
+
+
+def test_nested_objects_are_found_whole():
+    assert drive(StructuredDriver(dict), 'It is {"a": {}}.').result.value == {"a": {}}
 
 
 @pytest.mark.parametrize(
@@ -364,3 +371,40 @@ def test_output_beside_a_structured_driver_keeps_its_options():
     result = Agent(model, [ADD], driver=driver, output=City).run_sync("Go.", check=False)
     assert (result.outcome, result.error.message[-13:]) == ("invalid_output", "refused: Oslo")
     assert (way(model.requests[0]), model.requests[0].tools) == ("prompt", ())
+
+
+def test_the_inner_driver_sees_its_own_state_and_the_response_tool_in_every_hook():
+    seen = set()
+
+    class Watching(StandardDriver):
+        def prepare(self, ctx):
+            seen.add(("prepare", ctx.state, bool(ctx.history), bool(ctx.messages)))
+            return super().prepare(ctx)
+
+        def on_results(self, ctx, results):
+            seen.add(("on_results", ctx.tools[-1].name))
+            return super().on_results(ctx, results)
+
+    drive(StructuredDriver(City, Watching(), "tool"), answer({}), TEXT)
+    assert seen == {("prepare", None, True, True), ("on_results", "final_answer")}
+    seen.clear()
+    drive(StructuredDriver(City, Watching(), "native"), "no", TEXT)
+    assert seen == {("prepare", None, True, True), ("prepare", None, False, False)}
+
+
+def test_the_inner_drivers_other_actions_in_prepare_are_kept():
+    class Noting(StandardDriver):
+        def prepare(self, ctx):
+            return [AppendEvents([Message("user", "Note.")]), *super().prepare(ctx)]
+
+    (request,) = drive(StructuredDriver(City, Noting()), TEXT, tools=()).requests
+    assert [message.text for message in request.messages] == ["Go.", "Note."]
+
+
+def test_an_inner_driver_that_declares_only_tools_of_its_own_is_not_asked_natively():
+    class Coding(StandardDriver):
+        def prepare(self, ctx):
+            return super().prepare(evolve(ctx, tools=(ToolSpec("run_code"),)))
+
+    (request,) = drive(StructuredDriver(City, Coding(), "native"), TEXT).requests
+    assert way(request) == "prompt"
