@@ -91,7 +91,7 @@ class Agent(Generic[T]):
         system: str = "",
         settings: Settings | None = None,
         store: Store | None = None,
-        output: TypeForm[T] | Mapping[str, Any] | None = None,
+        output: type[T] | TypeForm[T] | Mapping[str, Any] | None = None,
         approve: Callable[[ToolCall, RunContext], Any] | None = None,
         advise: Advisor | Iterable[Advisor] | None = None,
         wrap_tool: Callable[..., Any] | None = None,

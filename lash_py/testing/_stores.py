@@ -22,6 +22,7 @@ from .._values._messages import (
     ToolCall,
     ToolResult,
 )
+from ._suites import check_rules
 
 _TEXT = "\x00 \\u0000 '\"%s?;--\r\n\u2028\ufeff\uffff e\u0301 \u00e9 \U0001f980 "
 _WRITERS = 8
@@ -41,14 +42,7 @@ def check_store(store: Store | Callable[[], Store]) -> None:
     subject: Any = store() if made else store  # type: ignore[operator]
     trial = _Trial(subject)
     try:
-        for rule in _RULES:
-            try:
-                rule(trial)
-            except Exception as error:
-                found = error if isinstance(error, AssertionError) else f"it raised {error!r}"
-                raise AssertionError(
-                    f"{type(subject).__name__} breaks the rule {rule.__name__[1:]!r}: {found}"
-                ) from error
+        check_rules(type(subject).__name__, _RULES, lambda: trial)
     finally:
         for conversation in trial.ids if hasattr(subject, "delete") else ():
             with suppress(Exception):  # What was found matters more than tidying up.
