@@ -92,7 +92,7 @@ def mutants_of(path):
             if isinstance(new, cst.Match):
                 code = code.strip().replace("\n", "\n" + " " * start.column)
             span = offsets[start.line] + start.column, offsets[end.line] + end.column
-            yield Mutant(path, function, range(first, end.line + 1), *span, code)
+            yield Mutant(path, function, range(min(first, start.line), end.line + 1), *span, code)
         if isinstance(node, cst.ClassDef | cst.FunctionDef):
             scope = [*scope, node.name.value]
         for child in node.children:

@@ -289,3 +289,8 @@ def test_recovery_looks_past_a_call_that_is_still_alive():
 
 def test_a_cancel_while_asking_ends_the_turn():
     assert Bench().feed(Cancel()).kinds == ["Abort", "TurnEnded", "RunEnded", "Done"]
+
+
+def test_a_paused_result_lists_running_calls_too():
+    run = Bench().reply(call("a"), call("b", "pay"))
+    assert run.machine.paused().pending == run.machine.pending

@@ -19,7 +19,7 @@ def test_a_driver_cannot_start_another_call_than_it_wrote(change):
 
 def test_a_driver_can_fail_a_success_but_not_pass_a_failure():
     run = Bench(Driver(on_results=lambda c, r: [answers("a"), ANSWER])).reply(call("a", "nope"))
-    assert "'a' was no success" in run.result.error.message
+    assert "message 2: call 'a' was no success" in run.result.error.message
     assert run.statuses == [("a", "failure")]
 
     def strict(ctx, results):

@@ -5,12 +5,14 @@ import inspect
 import pytest
 from attrs import evolve
 
+import lash_drivers
 from lash_drivers import StandardDriver
 from lash_py import (
     AppendEvents,
     Checkpoint,
     Config,
     Finish,
+    Machine,
     Message,
     ModelError,
     ModelInfo,
@@ -19,6 +21,7 @@ from lash_py import (
     StartModel,
     StartTools,
     Text,
+    TextDelta,
     ToolResult,
 )
 from tests.support.bench import Bench, call
@@ -146,3 +149,21 @@ def test_a_request_straight_after_results_has_the_next_turns_settings():
 
     run = Bench(Direct(), max_turns=1, last_turn=True).reply(call("a")).give("a")
     assert run.request.settings.tool_choice == "none"
+
+
+def test_a_machine_needs_a_config():
+    with pytest.raises(TypeError, match="expected a Config"):
+        Machine(STANDARD)
+
+
+def test_the_drivers_package_lists_its_public_names():
+    assert lash_drivers.__all__ == [name for name in dir(lash_drivers) if name[0] != "_"]
+
+
+def test_a_filters_state_starts_as_none():
+    class Telling(StandardDriver):
+        def prepare(self, ctx):
+            return [StartModel(ctx.request(), show=lambda state, text: (text, repr(state)))]
+
+    run = Bench(Telling()).stream(TextDelta("a"), TextDelta("b"))
+    assert run.of(TextDelta) == [TextDelta("None"), TextDelta("'a'")]

@@ -258,7 +258,8 @@ def test_wrapping_repoints_references_but_not_data_or_a_schema_with_its_own_id()
     def rules(target):
         own = {"$id": "urn:own", "items": ref("#")}
         data = {"const": ref("#"), "enum": [ref("#")], "examples": [ref("#")]}
-        maps = {key: {"enum": ref(target)} for key in ("patternProperties", "dependentSchemas")}
+        keys = "properties", "patternProperties", "dependentSchemas"
+        maps = {key: {"enum": ref(target)} for key in keys}
         return {"items": own, "anyOf": [own | {"$id": "urn:other"}], **data, **maps}
 
     def hoisted(target):
