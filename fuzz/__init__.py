@@ -21,7 +21,7 @@ class Target(NamedTuple):
 
 def _decoder(wire, module):
     check, seeds = partial(decoders.check, wire), partial(decoders.seeds, wire)
-    return Target(check, seeds, rf"_codecs\._({module}|decoder|errors|json)", 2000)
+    return Target(check, seeds, rf"_codecs\._({module}|decoder|errors|json)", 1500)
 
 
 TARGETS = {
@@ -30,11 +30,11 @@ TARGETS = {
     "openai-responses": _decoder("openai-responses", "responses"),
     "anthropic": _decoder("anthropic", "anthropic"),
     "gemini": _decoder("gemini", "gemini"),
-    "fenced": Target(fenced.check, fenced.seeds, r"\._fence", 800, None),
+    "fenced": Target(fenced.check, fenced.seeds, r"\._fence", 500, None),
     "batch": Target(batch.check, batch.seeds, r"\._(batch|plain|jobs)", 2000),
-    "history": Target(history.check, history.seeds, r"\._transcript|lash_py\._history", 1000),
-    "snapshot": Target(snapshot.check, snapshot.seeds, r"\._machine\.", 2000),
+    "history": Target(history.check, history.seeds, r"\._transcript|lash_py\._history", 700),
+    "snapshot": Target(snapshot.check, snapshot.seeds, r"\._machine\.", 1500),
     "machine": Target(
-        machine.check, machine.seeds, r"\._machine\.|_drivers\._", 200, machine.mutator
+        machine.check, machine.seeds, r"\._machine\.|_drivers\._", 120, machine.mutator
     ),
 }

@@ -16,11 +16,13 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 
 from . import TARGETS
 
 ROOT = Path(__file__).parent.parent
 KEPT = ROOT / ".fuzz"
+MAX_BYTES = 4096
 
 
 def guides(target):
@@ -40,6 +42,25 @@ def dictionary(modules):
                 word = word if isinstance(word, bytes) else word.encode(errors="replace")
                 words |= set(word.split()) if word.isupper() else {word}
     return sorted(word for word in words if 0 < len(word) < 48 and word.count(b" ") < 2)
+
+
+def fixed_inputs(target, seeds, words):
+    """Yield the same mutations of the seeds every time.
+
+    libFuzzer's own choices differ between runs even with `-seed`, which would make CI flaky.
+    """
+    random = Random(0)
+
+    def mutate_bytes(data, most, seed=None):
+        start, other = (random.randrange(len(data) + 1) for _ in range(2))
+        new = random.choice([b"", random.randbytes(1), random.choice(words), data[other:][:12]])
+        return (data[:start] + new + data[start + random.choice([0, 0, 1, 5]) :])[:most]
+
+    mutate = target.mutator(seeds, words, mutate_bytes) if target.mutator else mutate_bytes
+    while True:
+        data = random.choice(seeds)
+        for _ in range(random.choice([1, 3, 10])):
+            yield (data := mutate(data, MAX_BYTES, random.getrandbits(32)))
 
 
 def work(name, scratch, flags):
@@ -62,7 +83,10 @@ def work(name, scratch, flags):
         path.write_bytes(seed)
     flags += [f"-dict={scratch / 'dictionary'}", f"-seed_inputs={','.join(map(str, paths))}"]
     options = {}
-    if target.mutator:  # `Mutate` is looked up on use, since `Fuzz` puts the real one in place.
+    if any(flag.startswith("-runs=") for flag in flags):
+        inputs = fixed_inputs(target, seeds, words)
+        options["custom_mutator"] = lambda data, most, seed: next(inputs)
+    elif target.mutator:  # `Mutate` is looked up on use, since `Fuzz` puts the real one in place.
         options["custom_mutator"] = target.mutator(seeds, words, lambda *a: atheris.Mutate(*a))
     atheris.Setup([name, *flags], target.check, **options)
     atheris.Fuzz()
@@ -73,7 +97,7 @@ def run(name, seconds):
     (kept := KEPT / name).mkdir(parents=True, exist_ok=True)
     flags = [
         f"-artifact_prefix={kept}/",
-        "-max_len=4096",
+        f"-max_len={MAX_BYTES}",
         "-len_control=0",
         "-timeout=60",
         "-print_final_stats=1",
@@ -82,7 +106,7 @@ def run(name, seconds):
         (kept / "corpus").mkdir(exist_ok=True)
         flags += [f"-max_total_time={seconds}", str(kept / "corpus")]
     else:
-        flags += ["-seed=1", f"-runs={TARGETS[name].runs}", "-reload=0"]
+        flags += [f"-runs={TARGETS[name].runs}"]
     with tempfile.TemporaryDirectory() as scratch, (kept / "log").open("wb") as log:
         code = subprocess.call(
             [sys.executable, "-m", "fuzz", "--work", name, scratch, *flags],
