@@ -91,7 +91,7 @@ class SqliteStore(SqlStore):
     def _connect(self, options: str) -> sqlite3.Connection:
         target = _MEMORY if self._name == _MEMORY else f"{Path(self._name).as_uri()}?{options}"
         return sqlite3.connect(
-            target, _BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+            target, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
         )
 
     def _probe(self) -> None:
