@@ -188,6 +188,10 @@ def test_the_token_budget_ends_the_run_before_the_next_turn():
     result = run.feed(Steer("More.")).reply("Six.", usage=Usage(1, 0)).result
     assert (result.outcome, result.text) == ("budget", "Six.")
     assert result.error.message == "token_budget=10 is spent"
+    assert (Bench(token_budget=0).result.outcome, Bench(token_budget=0).result.text) == (
+        "budget",
+        "",
+    )
     assert Bench(token_budget=10).reply("Six.", usage=Usage(99)).result.outcome == "answered"
 
 

@@ -167,3 +167,7 @@ def test_a_filters_state_starts_as_none():
 
     run = Bench(Telling()).stream(TextDelta("a"), TextDelta("b"))
     assert run.of(TextDelta) == [TextDelta("None"), TextDelta("'a'")]
+
+
+def test_a_snapshot_states_its_format():
+    assert Bench().machine.snapshot()["format"] == 1

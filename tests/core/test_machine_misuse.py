@@ -268,6 +268,7 @@ def test_a_driver_that_always_asks_again_is_stopped_at_the_turn_limit():
     assert (run.reply("One.").request.messages, run.request.settings) == (run.history, Settings())
     assert run.kinds == ["TextDelta", "TurnEnded", "TurnStarted", "CallModel"]
     assert (run.machine.context.state, run.reply("Two.").result.outcome) == (1, "max_turns")
+    assert run.result.text == ""
     run = Bench(Driver(on_results=on_results)).reply(call("a")).give("a", messages=["Note."])
     assert run.request.messages == run.history
     assert run.stream(PEEK).running == []
