@@ -4,6 +4,7 @@ A working turn has text and three calls: one eager, one that needs approval and 
 After the working turns the model answers. Each mishap may come once, at any point.
 """
 
+import sys
 import time
 
 from lash_drivers import StandardDriver
@@ -38,3 +39,5 @@ if __name__ == "__main__":
     search(1, MISHAPS)
     for mishap in MISHAPS:
         search(2, [mishap])
+    if "--full" in sys.argv:  # This takes about a quarter of an hour.
+        search(2, MISHAPS)

@@ -91,8 +91,7 @@ class Draft:
 
     def withdraw(self, kept: Sequence[Part] = ()) -> list[Event]:
         """Return the event, if one is needed, that voids what was shown beyond `kept`."""
-        needed, self.unkept = self.unkept, False
-        return [Withdrawn(kept)] if needed else []
+        return [Withdrawn(kept)] if self.unkept else []
 
     def unshown(self, parts: Sequence[Part]) -> list[Event]:
         """Return deltas for the reasoning and text of `parts` that were not streamed."""

@@ -61,7 +61,7 @@ def _sound(run: Run, phase: Phase, ledger: Ledger) -> bool:
     if isinstance(phase, Working):
         owners = (job.call.id if job.parent is None else job.parent for job in phase.jobs.all)
         return (
-            _sound_jobs(run, phase.jobs, ledger)
+            _sound_jobs(run, phase.jobs)
             and bool(phase.jobs.asking or phase.jobs.running)
             and all(owner in ledger.pairing.open for owner in owners)
         )
@@ -75,7 +75,7 @@ def _sound(run: Run, phase: Phase, ledger: Ledger) -> bool:
     if isinstance(phase, Asking):
         draft, jobs = phase.draft, phase.jobs
         return (
-            _sound_jobs(run, jobs, ledger)
+            _sound_jobs(run, jobs)
             and len(draft.started) == len(jobs.all)
             and not any(isinstance(item, ArgumentsDelta | ToolResult) for item in draft.stream)
             and all(job.stage in ("running", "finished") and job.parent is None for job in jobs.all)
@@ -84,7 +84,7 @@ def _sound(run: Run, phase: Phase, ledger: Ledger) -> bool:
     return True
 
 
-def _sound_jobs(run: Run, jobs: Jobs, ledger: Ledger) -> bool:
+def _sound_jobs(run: Run, jobs: Jobs) -> bool:
     open_jobs = [job for job in jobs.all if job.stage in ("asking", "running")]
     return (
         len(jobs.by_id) == len(jobs.all)
