@@ -12,7 +12,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
 
 test-services: $(VENV)/.dev
-	scripts/with-services $(BIN)/pytest -q -m service
+	scripts/with-services $(BIN)/pytest -q -m service -n 3 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
