@@ -22,7 +22,7 @@ from .._values._messages import (
     ToolCall,
     ToolResult,
 )
-from ._suites import check_rules
+from ._suites import check_rules, require
 
 _TEXT = "\x00 \\u0000 '\"%s?;--\r\n\u2028\ufeff\uffff e\u0301 \u00e9 \U0001f980 "
 _WRITERS = 8
@@ -64,7 +64,7 @@ class _Trial:
 
     def commit(self, id: str, version: int, messages: Sequence[Message], state: Any) -> None:
         given = self.store.commit(id, version, messages, state)
-        _require(given == version + 1, f"a commit at version {version} returned {given!r}")
+        require(given == version + 1, f"a commit at version {version} returned {given!r}")
 
     def refuse(self, id: str, version: int) -> None:
         with suppress(Conflict):
@@ -73,7 +73,7 @@ class _Trial:
 
     def expect(self, id: str, version: int, messages: Sequence[Message], state: Any) -> None:
         loaded = self.store.load(id)
-        _require(
+        require(
             all(isinstance(message, Message) for message in loaded.messages),
             "load must give Message objects",
         )
@@ -82,11 +82,6 @@ class _Trial:
         for index, (got, wanted) in enumerate(zip(loaded.messages, messages, strict=True)):
             _same(f"message {index}", got, wanted)
         _same("state", loaded.state, state)
-
-
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise AssertionError(problem)
 
 
 def _same(what: str, loaded: object, expected: object) -> None:
@@ -176,7 +171,7 @@ def _unaliased(trial: _Trial) -> None:
 
     id, given = trial.new(), fresh()
     trial.commit(id, 0, *given)
-    _require(given == fresh(), "commit changed its arguments")
+    require(given == fresh(), "commit changed its arguments")
     scribble(*given)
     trial.expect(id, 1, *fresh())
     loaded = trial.store.load(id)
@@ -203,7 +198,7 @@ def _atomic(trial: _Trial) -> None:
         while not done.wait(0.0002):
             loaded = trial.store.load(id)
             seen = (loaded.version, len(loaded.messages), (loaded.state or {}).get("version", 0))
-            _require(
+            require(
                 seen == (loaded.version, 3 * loaded.version, loaded.version),
                 f"a load saw part of a commit: version {seen[0]}, {seen[1]} messages at three a "
                 f"commit, and the state of version {seen[2]}",
@@ -236,12 +231,12 @@ def _races(trial: _Trial) -> None:
             for version in range(3):
                 tries = [pool.submit(write, id, version, writer) for writer in range(_WRITERS)]
                 winners = [writer for writer, won in enumerate(tries) if won.result()]
-                _require(len(winners) == 1, f"{len(winners)} threads won version {version + 1}")
+                require(len(winners) == 1, f"{len(winners)} threads won version {version + 1}")
                 history += _said(*winners * 2)
                 trial.expect(id, version + 1, history, {"writer": winners[0]})
         ids = [trial.new() for _ in range(_WRITERS)]
         wins = list(pool.map(write, ids, [0] * _WRITERS, range(_WRITERS)))
-        _require(all(wins), "writers of different conversations got a Conflict")
+        require(all(wins), "writers of different conversations got a Conflict")
         for writer, id in enumerate(ids):
             trial.expect(id, 1, _said(writer, writer), {"writer": writer})
 
@@ -254,8 +249,8 @@ def _lists(trial: _Trial) -> None:
         trial.store.load(unwritten)
         trial.refuse(unwritten, 1)
         listed = list(trial.store.list())
-        _require(listed.count(written) == 1, "a conversation must be listed once, by its exact id")
-        _require(unwritten not in listed, "a conversation that was never committed is listed")
+        require(listed.count(written) == 1, "a conversation must be listed once, by its exact id")
+        require(unwritten not in listed, "a conversation that was never committed is listed")
 
 
 def _deletes(trial: _Trial) -> None:
@@ -268,7 +263,7 @@ def _deletes(trial: _Trial) -> None:
         trial.expect(id, 0, [], None)
         trial.refuse(id, 1)
         if hasattr(trial.store, "list"):
-            _require(id not in trial.store.list(), "a deleted conversation is listed")
+            require(id not in trial.store.list(), "a deleted conversation is listed")
         trial.commit(id, 0, _said("new"), {})
         trial.expect(id, 1, _said("new"), {})
         trial.expect(other, 1, _said("old", "old"), {})
